@@ -1,0 +1,39 @@
+"""Forward-Forward learning. Each name loads on first use, so that importing the package is instant."""
+
+__version__ = "0.1.0"
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .comparison import compare as compare
+    from .errors import InputError as InputError
+    from .fitting import fit as fit
+    from .fitting import reprobe as reprobe
+    from .goodness_gallery import register_goodness as register_goodness
+    from .layers import register_layer as register_layer
+    from .report import write_report as write_report
+    from .runs import Run as Run
+    from .runs import load as load
+
+_HOMES = {
+    "InputError": "errors",
+    "Run": "runs",
+    "compare": "comparison",
+    "fit": "fitting",
+    "load": "runs",
+    "register_goodness": "goodness_gallery",
+    "register_layer": "layers",
+    "reprobe": "fitting",
+    "write_report": "report",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, "__version__"]
