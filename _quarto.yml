@@ -15,6 +15,7 @@ website:
     collapse-level: 1
     contents:
       - index.ipynb
+      - results.ipynb
       - section: The method
         contents: method/*
       - section: Goodness functions

@@ -178,7 +178,7 @@ def as_labels(values: Any, count: int, name: str = "labels") -> list[Label]:
         if isinstance(label, bytes):
             label = label.decode(errors="replace")
         elif not isinstance(label, str | None):
-            if not (isinstance(label, int | float | np.number) and label >= 0 and label % 1 == 0):
+            if not (isinstance(label, int | float | np.number) and label >= 0 and float(label).is_integer()):
                 raise InputError(f"{name}[{row}] is {label}. A label is text, a whole number from 0, or None for none.")
             label = int(label)
         labels.append(label)

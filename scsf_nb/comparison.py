@@ -7,24 +7,23 @@ __all__ = ['Row', 'Comparison', 'compare']
 
 # %% ../nbs/machinery/26_comparison.ipynb #abfbf890
 import hashlib
-import html
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .fitting import fit
-from .progress import say
-from .ranks import shared_out
-from .runs import users_code
-from .storage import PathName, Record
-
 from .controls import as_control
 from .errors import InputError
+from .fitting import fit
 from .inputs import open_data
+from .progress import say
+from .ranks import shared_out
 from .recipes import RecipeLike, get_recipe
+from .runs import users_code
 from .settings import LayerSettings, Recipe
+from .storage import PathName, Record
+from .tables import as_html, markdown
 from .trainer import Diverged
 
 # %% ../nbs/machinery/26_comparison.ipynb #70e1335b
@@ -68,20 +67,23 @@ class Comparison:
         return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
     def __repr__(self) -> str:
-        header, *rows = [[cell.replace("|", "\\|") for cell in row] for row in self.cells()]
-        widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-        lines = [header, ["-" * width for width in widths], *rows]
-        return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+        return markdown(self.cells())
 
     def _repr_html_(self) -> str:
-        rows = [
-            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
-            for tag, row in zip(["th", *["td"] * len(self.rows)], self.cells(), strict=True)
-        ]
-        return '<table class="tex2jax_ignore mathjax_ignore">' + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
+        return as_html(self.cells())
 
 # %% ../nbs/machinery/26_comparison.ipynb #77910b8d
-_ONLY_FOR_LEARNING = ("loss", "positive_threshold", "negative_threshold", "gain", "penalty", "peer", "optimiser", "lr", "weight_decay")  # fmt: skip
+_ONLY_FOR_LEARNING = (
+    "loss",
+    "positive_threshold",
+    "negative_threshold",
+    "gain",
+    "penalty",
+    "peer",
+    "optimiser",
+    "lr",
+    "weight_decay",
+)
 
 
 def _control(recipe: Recipe) -> Recipe:

@@ -18,12 +18,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from .arrays import Array, ArraySource, Joined, Label, as_labels
-from .folders import read_folder
-from .splits import Found, Labelled
 
+import scsf_nb
+from .arrays import Array, ArraySource, Joined, Label, as_labels
 from .engine import total_memory
 from .errors import InputError, unknown
+from .folders import read_folder
+from .splits import Found, Labelled
 from .store import cache_folder
 
 # %% ../nbs/machinery/12_datasets.ipynb #77b13f51
@@ -89,8 +90,6 @@ def read_arrays(arrays: Mapping[str, Any], name: str) -> Found:
 # %% ../nbs/machinery/12_datasets.ipynb #bca10f83
 def sample_arrays() -> Npz:
     """The shipped sample."""
-    import scsf_nb
-
     return Npz(Path(scsf_nb.__file__).with_name("sample") / "fashion-mnist.npz")
 
 # %% ../nbs/machinery/12_datasets.ipynb #185bfa14

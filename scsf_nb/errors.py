@@ -17,7 +17,7 @@ class InputError(ValueError):
 def unknown(what: str, name: object, valid: Iterable[str]) -> InputError:
     """The error for a misspelt name. It lists the valid ones."""
     names = list(valid)
-    guess = "".join(f" Did you mean {match!r}?" for match in get_close_matches(str(name), names, n=1))
+    guess = "".join(f" Did you mean {match!r}?" for match in get_close_matches(str(name).lower(), names, n=1))
     return InputError(f"Unknown {what} {name!r}.{guess} Choose from: {', '.join(names)}.")
 
 

@@ -10,12 +10,13 @@ import math
 from collections.abc import Callable, Iterator
 
 import torch
+from torch import Tensor
+
 from .engine import Engine, generator
 from .network import Network
 from .preprocess import augment, draw_views, to_float
 from .settings import Recipe
 from .store import Store
-from torch import Tensor
 
 # %% ../nbs/method/10_features.ipynb #f27b8c29
 def inference_batch(network: Network, engine: Engine) -> int:

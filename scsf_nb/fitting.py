@@ -8,7 +8,7 @@ __all__ = ['fit', 'reprobe']
 # %% ../nbs/machinery/25_fitting.ipynb #8f3875c5
 import copy
 import hashlib
-import platform
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -18,28 +18,27 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from .energy import meter, unavailable
-from .limits import require_room
-from .progress import bar, say
-from .ranks import across_ranks
-from .runs import Run, identity, load, users_code
-from .scoring import Scorer
-from .storage import CHECKPOINT, FORMAT, REPORT, RESULT, PathName, Record, locked, require_same_run
-from .training_job import TrainingJob
 
-import scsf_nb
 from .arrays import working_shape
 from .controls import as_control, role
-from .engine import Engine, seeded
+from .energy import meter, unavailable
+from .engine import Engine, seeded, versions
 from .errors import InputError
 from .features import view_count
 from .inputs import Loaded, load_part, open_data
+from .limits import require_room
 from .network import Network
-from .recipes import RecipeLike, get_recipe
+from .progress import bar, say
+from .ranks import across_ranks
+from .recipes import RECIPES, RecipeLike, departures, get_recipe
+from .runs import Run, identity, load, users_code
+from .scoring import Scorer
 from .settings import Recipe
 from .splits import Data, split_data
+from .storage import CHECKPOINT, FORMAT, REPORT, RESULT, PathName, Record, locked, require_same_run
 from .supervised import LabelNetwork, build_network
 from .trainer import Trainer
+from .training_job import TrainingJob
 
 # %% ../nbs/machinery/25_fitting.ipynb #d145be79
 _SCORES = ("test_accuracy", "validation_accuracy", "multipass_accuracy", "knn_accuracy")
@@ -59,7 +58,8 @@ class _Job:
     def __post_init__(self) -> None:
         if not (isinstance(self.seed, Integral) and 0 <= self.seed < 2**32):
             raise InputError(f"The seed must be a whole number from 0 to 4294967295, not {self.seed!r}.")
-        self.seed, self.started = int(self.seed), time.perf_counter()
+        self.seed = int(self.seed)
+        self.started = time.perf_counter()
         self.progress = self.progress and self.engine.rank == 0
         self.result: Record = {
             "format": FORMAT,
@@ -95,11 +95,7 @@ class _Job:
             "role": role(recipe),
             "device": str(engine.device),
             "hardware": engine.describe(),
-            "versions": {
-                "scsf_nb": scsf_nb.__version__,
-                "torch": str(torch.__version__),
-                "python": platform.python_version(),
-            },
+            "versions": versions(),
             **dict.fromkeys(_SCORES + _DETAILS),
             "notes": notes,
             "classes": data.classes if scored else [],
@@ -170,8 +166,27 @@ def fit(
             say([f"{job.folder} already holds this run, finished."] * job.progress)
             return job.finish(load(job.folder, device), scored or train, write=False)
         network.place(job.engine)
+        job.result |= _provenance(job, found.name, limit)
         job.result = _train(job, network, train, scored, found)
         return job.finish(Run(network, job.result, engine), scored or train)
+
+
+def _provenance(job: _Job, name: str, limit: int | None) -> Record:
+    """The command that repeats the run, without any path, and whether it is the whole of its recipe."""
+    recipe, changes = job.recipe, departures(job.recipe)
+    words = ["scsf", "train", "--data", name, "--recipe", recipe.name if recipe.name in RECIPES else "fast"]
+    words += [
+        "--seed",
+        str(job.seed),
+        "--out",
+        "RUN",
+        *["--limit", str(limit)] * bool(limit),
+        *["--energy"] * job.result["metered"],
+    ]
+    words += ["--set", *(f"{key}={value}" for key, value in changes.items())] * bool(changes)
+    resized = {"width", "size", "layers", *["epochs", "steps"] * (role(recipe) == "trained")}
+    altered = limit or any(key.rpartition(".")[2] in resized for key in changes)
+    return {"command": shlex.join(words), "budget": "custom" if altered else "full"}
 
 
 def _learning_rows(recipe: Recipe, train: Loaded) -> torch.Tensor | None:
@@ -187,7 +202,7 @@ def _train(job: _Job, network: Network, train: Loaded, scored: Loaded | None, da
     if rows is None and job.recipe.learn_from == "unlabelled":
         job.result["notes"].append("Another protocol: with no unlabelled images, the layers learned from the rest.")
     trainer = Trainer(network, train.pixels, engine, job.seed, rows, train.targets if supervised else None)
-    scorer = scored and Scorer(network, train, scored, len(data.classes), engine, job.seed)
+    scorer = Scorer(network, train, scored, len(data.classes), engine, job.seed) if scored else None
     same = identity(job.result) | {"metered": job.result["metered"]}
     training = TrainingJob(trainer, job.folder, same, scorer.curve_point if scorer and supervised else None)
     if job.holds(CHECKPOINT):
@@ -238,11 +253,10 @@ def reprobe(
     if not found.scored or recipe.probe in ("none", "online"):
         raise InputError("A new probe needs labels of at least two classes, and probe=softmax, paper, ridge or knn.")
     network.recipe, network.classifier = recipe, None
-    engine, source = (
-        Engine.of(recipe, run.engine.device),
-        run.result["layers_from"] or run.result["data"]["fingerprint"],
-    )
-    job = _Job(recipe, engine, seed, Path(out) if out else None, overwrite, progress, f"{source}/{run.result['seed']}")
+    engine, layers = Engine.of(recipe, run.engine.device), hashlib.sha256()
+    for weights in network.layers.state_dict().values():
+        layers.update(weights.cpu().numpy().tobytes())
+    job = _Job(recipe, engine, seed, Path(out) if out else None, overwrite, progress, layers.hexdigest()[:16])
     require_room(recipe, network.shape, found, engine)
 
     with job.claimed():

@@ -12,11 +12,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from .errors import InputError, first_few
 from .image_files import SUFFIXES, FileSource
 from .label_files import SPLITS, NotALabelFile, read_labels, require_distinct, tidy
 from .splits import Found, Labelled
-
-from .errors import InputError, first_few
 
 # %% ../nbs/machinery/11_folders.ipynb #843a48ef
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "#recycle", "$recycle.bin", "system volume information", "lost+found"}

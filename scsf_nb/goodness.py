@@ -12,9 +12,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor, nn
+
 from .errors import InputError
 from .registry import Registry
-from torch import Tensor, nn
 
 # %% ../nbs/method/04_goodness.ipynb #d8c8addc
 GOODNESS = Registry("goodness")
@@ -43,7 +44,7 @@ def sum_of_squares(h: Tensor) -> Tensor:
 @register_goodness("quartic")
 def quartic(h: Tensor) -> Tensor:
     """The root of the mean fourth power, as in the recipe `fast`."""
-    return (h.square().square().mean(1) + 1e-6).sqrt()
+    return (h.square().square().sum(1) / h.shape[1] + 1e-6).sqrt()
 
 # %% ../nbs/method/04_goodness.ipynb #e111c35d
 class Goodness(nn.Module):
@@ -83,7 +84,7 @@ def _instance(function: Any, units: int) -> Callable[[Tensor], Tensor]:
         function = function(units) if takes_units else function()
     else:
         function = copy.deepcopy(function)  # Layers must not share the state of a registered instance
-    return function  # type: ignore[no-any-return]
+    return function
 
 
 @torch.no_grad()

@@ -6,9 +6,9 @@
 __all__ = ['Hebbian', 'oja', 'BCM']
 
 # %% ../nbs/goodness/02_biological.ipynb #20eabc1c
-import torch
-from .goodness import Running, register_goodness
 from torch import Tensor, nn
+
+from .goodness import Running, register_goodness
 
 # %% ../nbs/goodness/02_biological.ipynb #720bf21b
 @register_goodness("hebbian")

@@ -26,7 +26,7 @@ def l2_normalized_energy(h: Tensor) -> Tensor:
 @register_goodness("huber_norm")
 def huber_norm(h: Tensor) -> Tensor:
     """Squares for weak units, and a straight line for strong ones (eq. 4)."""
-    return F.huber_loss(h, h.new_zeros(()).expand_as(h), reduction="none", delta=1.0).sum(1)
+    return F.huber_loss(h, h.new_zeros(()).expand_as(h), reduction="none", delta=5.0).sum(1)
 
 # %% ../nbs/goodness/01_distance.ipynb #236705c4
 @register_goodness("triplet_margin")
@@ -63,8 +63,9 @@ def outlier_trimmed_energy(h: Tensor) -> Tensor:
         strongest = h.topk(-(-h.shape[1] // 100), dim=1).indices
         rank = torch.arange(strongest.shape[1], device=h.device)
         dropped = (100 * rank < active) & (active > 1)
-        kept = torch.ones_like(h).scatter_(1, strongest, (~dropped).to(h.dtype))
-    return (kept * h).square().sum(1)
+        trimmed = h.scatter(1, strongest, h.gather(1, strongest) * ~dropped).square().sum(1)
+    whole = h.square().sum(1)
+    return trimmed + (whole - whole.detach())
 
 # %% ../nbs/goodness/01_distance.ipynb #205fb3cf
 @register_goodness("softmax_energy_margin")

@@ -7,7 +7,7 @@ __all__ = ['PAPER_GOODNESS', 'GOODNESS', 'Goodness', 'register_goodness']
 
 # %% ../nbs/goodness/05_gallery.ipynb #15a0db7b
 from . import goodness_biological, goodness_distance, goodness_information, goodness_statistical  # noqa: F401
-from .goodness import GOODNESS, Goodness, register_goodness
+from .goodness import GOODNESS, Goodness, register_goodness  # noqa: F401
 
 _all_ = ["GOODNESS", "Goodness", "register_goodness"]
 

@@ -8,8 +8,10 @@ __all__ = ['cosines', 'InfoNCE', 'PredictiveCoding', 'NTXent']
 # %% ../nbs/goodness/03_information.ipynb #148b87b9
 import torch
 import torch.nn.functional as F
-from .goodness import Bank, Running, mean_of, register_goodness
 from torch import Tensor, nn
+
+from .goodness import Bank, Running, mean_of, register_goodness
+from .preprocess import unit_length
 
 # %% ../nbs/goodness/03_information.ipynb #05a95167
 def cosines(h: Tensor, others: Tensor) -> Tensor:
@@ -59,7 +61,8 @@ class NTXent(nn.Module):
 
     def forward(self, h: Tensor) -> Tensor:
         temperature = 0.1 * h.shape[1]
-        return h.square().sum(1) / temperature - (h @ self.bank.negatives.T / temperature).logsumexp(1)
+        rivals = unit_length(self.bank.negatives) / 4
+        return h.square().sum(1) / temperature - (h @ rivals.T / temperature).logsumexp(1)
 
     def update(self, h: Tensor, is_positive: Tensor) -> None:
         self.bank.absorb(h)

@@ -11,9 +11,10 @@ import math
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
 from .goodness import Bank, Running, register_goodness
 from .goodness_biological import Hebbian
-from torch import Tensor, nn
 
 # %% ../nbs/goodness/04_statistical.ipynb #bfe4c65d
 @register_goodness("decorrelation")

@@ -19,14 +19,15 @@ import numpy as np
 import pi_heif
 import torch
 from PIL import Image, ImageCms, ImageOps
-from .arrays import Array, Source, conform
 from torch import Tensor
 
+from .arrays import Array, Source, conform
 from .errors import InputError
 from .store import cache_folder
 
 # %% ../nbs/machinery/08_image_files.ipynb #cf4dd0c1
-SUFFIXES = frozenset(".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tga .tif .tiff .webp".split())  # fmt: skip # noqa: SIM905
+_EXTENSIONS = "avif bmp gif heic heif jfif jp2 jpe jpeg jpg pbm pgm png pnm ppm tga tif tiff webp"
+SUFFIXES = frozenset(f".{extension}" for extension in _EXTENSIONS.split())
 MAX_PIXELS = 250_000_000  # Above the 200 million of the largest phone cameras
 
 
@@ -94,8 +95,8 @@ def _stamp(path: Path) -> str:
 class FileSource(Source):
     """Image files, decoded in parallel."""
 
-    def __init__(self, root: Path, files: Sequence[str]) -> None:
-        self.root, self.files = root, files
+    def __init__(self, root: Path, files: Sequence[str], cache: Path | None = None) -> None:
+        self.root, self.files, self.cache = root, files, cache
 
     def __len__(self) -> int:
         return len(self.files)
@@ -105,7 +106,7 @@ class FileSource(Source):
 
     def read(self, rows: Array, shape: tuple[int, ...]) -> Iterator[Tensor]:
         channels, height, width = shape
-        cache = cache_folder() / f"images-v1-{channels}x{height}x{width}.sqlite"
+        cache = (self.cache or cache_folder()) / f"images-v1-{channels}x{height}x{width}.sqlite"
         threads = min(torch.get_num_threads(), _MOST_THREADS)
         try:
             with closing(sqlite3.connect(cache, timeout=60)) as table, ThreadPoolExecutor(threads) as workers:

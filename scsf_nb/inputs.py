@@ -16,16 +16,16 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from .arrays import Array, ArraySource, Joined, Source, as_array, as_labels, conform
-from .datasets import NAMES, Npz, read_arrays, read_named, sample_arrays
-from .folders import list_images, read_folder
-from .image_files import SUFFIXES, FileSource, as_rgb
-from .splits import Found, Labelled, Part
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset, Subset
 
+from .arrays import Array, ArraySource, Joined, Source, as_array, as_labels, conform
+from .datasets import NAMES, Npz, read_arrays, read_named, sample_arrays
 from .engine import Engine
 from .errors import InputError
+from .folders import list_images, read_folder
+from .image_files import SUFFIXES, FileSource, as_rgb
+from .splits import Found, Labelled, Part
 from .store import Store
 
 # %% ../nbs/machinery/13_inputs.ipynb #4a5c0e57

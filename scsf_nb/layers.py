@@ -12,23 +12,24 @@ from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
 from .errors import InputError
 from .preprocess import Shape, standardise, unit_length
 from .registry import Registry
 from .settings import LayerSettings, parse_pool
-from torch import Tensor, nn
 
 # %% ../nbs/method/02_layers.ipynb #aaf55b94
 def triangle(z: Tensor) -> Tensor:
     """How far each channel is above the mean of all channels."""
-    return (z - z.mean(1, keepdim=True)).relu_()
+    return (z - z.sum(1, keepdim=True) / z.shape[1]).relu_()  # `mean` would first copy bfloat16 to float32
 
 
 def damp(a: Tensor) -> Tensor:
     """Shrink each position by the fourth root of its energy."""
-    energy = a.square().mean(1, keepdim=True)
+    energy = torch.linalg.vector_norm(a.movedim(1, -1), dim=-1).unsqueeze(1).square() / a.shape[1]
     overall = energy.mean(tuple(range(1, a.ndim)), keepdim=True)
-    return a * (energy + 0.1 * overall + 1e-8).pow(-0.25)
+    return a * (energy + 0.1 * overall).clamp(min=1e-8).pow(-0.25)
 
 
 def pool(x: Tensor, how: str | None) -> Tensor:
@@ -36,8 +37,7 @@ def pool(x: Tensor, how: str | None) -> Tensor:
     if how is None or x.ndim == 2:
         return x
     kind, kernel, stride, padding = parse_pool(how)
-    pooled: Tensor = (F.max_pool2d if kind == "max" else F.avg_pool2d)(x, kernel, stride, padding)
-    return pooled
+    return (F.max_pool2d if kind == "max" else F.avg_pool2d)(x, kernel, stride, padding)
 
 # %% ../nbs/method/02_layers.ipynb #d62f700a
 class Layer(nn.Module):
@@ -131,8 +131,7 @@ class _Convolution(torch.autograd.Function):
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     local = torch.is_grad_enabled() and not x.requires_grad
     if local and x.is_cpu and x.dtype == torch.bfloat16 and x.shape[1] >= 128:
-        response: Tensor = _Convolution.apply(x, weight.to(x.dtype), bias.to(x.dtype))
-        return response
+        return _Convolution.apply(x, weight.to(x.dtype), bias.to(x.dtype))
     return F.conv2d(x, weight, bias)
 
 # %% ../nbs/method/02_layers.ipynb #8c549455

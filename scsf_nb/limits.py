@@ -14,7 +14,7 @@ import torch
 from .engine import Engine, total_memory
 from .errors import InputError
 from .features import view_count
-from .network import build_layers
+from .network import Sizes, build_layers
 from .preprocess import Shape
 from .settings import Recipe
 from .splits import Data
@@ -23,7 +23,7 @@ from .store import require_disk
 # %% ../nbs/machinery/18_limits.ipynb #a4513064
 def require_room(recipe: Recipe, shape: Shape, data: Data, engine: Engine) -> None:
     """Refuse a job that would run out of memory or disk, and name the setting to change."""
-    sizes = []
+    sizes: list[Sizes] = []
     with suppress(InputError), torch.device("meta"):  # The real build explains a layer that cannot run
         layers, sizes = build_layers(recipe, shape)
     if not sizes:

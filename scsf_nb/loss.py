@@ -8,9 +8,10 @@ __all__ = ['local_loss', 'Objective']
 # %% ../nbs/method/05_loss.ipynb #9ed49f91
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
 from .goodness_gallery import Goodness
 from .settings import LayerSettings
-from torch import Tensor, nn
 
 # %% ../nbs/method/05_loss.ipynb #0bec0218
 def local_loss(
@@ -54,8 +55,7 @@ class Objective(nn.Module):
 
     def score(self, z: Tensor) -> Tensor:
         """Goodness, as images × positions."""
-        scores: Tensor = self.goodness(self.activity(z))
-        return scores.view(len(z), -1)
+        return self.goodness(self.activity(z)).view(len(z), -1)
 
     def forward(self, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For positives followed by negatives: the loss, their goodness, and the activity for `Goodness.update`."""

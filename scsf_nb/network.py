@@ -24,9 +24,9 @@ from .settings import Recipe
 def read_out(layer: Layer, output: Tensor) -> Tensor:
     """One layer's share of the features."""
     if output.ndim == 4:
-        grid = [min(layer.settings.readout or 1, side) for side in output.shape[2:]]
+        height, width = (min(layer.settings.readout or 1, side) for side in output.shape[2:])
         shrink = F.adaptive_avg_pool2d if layer.settings.readout_pool == "avg" else F.adaptive_max_pool2d
-        output = shrink(output, grid).movedim(1, -1).flatten(1)
+        output = shrink(output, (height, width)).movedim(1, -1).flatten(1)
     return layer.normalise(output)
 
 

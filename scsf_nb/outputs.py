@@ -20,12 +20,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from .storage import PathName, atomic
 from torch import Tensor, nn
 
 from .arrays import Source
 from .errors import InputError
 from .network import Network
+from .storage import PathName, atomic
 
 # %% ../nbs/machinery/15_outputs.ipynb #e705f8da
 def as_text(cell: object) -> str:

@@ -7,10 +7,11 @@ __all__ = ['draw_partners', 'responses', 'pair_up']
 
 # %% ../nbs/method/03_pairs.ipynb #a9dd1d5a
 import torch
+from torch import Tensor
+
 from .errors import InputError
 from .layers import Layer
 from .preprocess import standardise
-from torch import Tensor
 
 # %% ../nbs/method/03_pairs.ipynb #a93bd9cf
 def draw_partners(steps: int, batch: int, shift: int | str, generator: torch.Generator) -> Tensor:

@@ -41,14 +41,15 @@ def plot_responses(names: Sequence[str]) -> Figure:
     """How each goodness function responds as a whole row grows, and as one unit does."""
     noise = math.sqrt(2) * torch.randn(201, 100, generator=generator(0)).relu()
     row, sizes = noise[0] / noise[0].square().mean().sqrt(), torch.linspace(0, 1, 60)
+    along = sizes.numpy()
     one_unit = torch.cat([12 * sizes[:, None], row[1:].expand(len(sizes), -1)], 1)
     figure, axes = _panels(2, 9, 3.2)
     for name in ("sum_of_squares", *names):
         goodness = Goodness(name, 100)
         goodness.update(noise[1:])
         style: dict[str, Any] = {"color": "black", "linestyle": ":", "zorder": 3} if name == "sum_of_squares" else {}
-        axes[0].plot(2 * sizes, goodness.eval()(2 * sizes[:, None] * row), label=name, **style)
-        axes[1].plot(12 * sizes, goodness(one_unit), **style)
+        axes[0].plot(2 * along, goodness.eval()(2 * sizes[:, None] * row).numpy(), label=name, **style)
+        axes[1].plot(12 * along, goodness(one_unit).numpy(), **style)
     axes[0].set(xlabel="Root mean square of the row", ylabel="Goodness")
     axes[1].set(xlabel="Activity of one unit")
     figure.legend(loc="outside right center", frameon=False, fontsize=9)
@@ -69,7 +70,7 @@ def plot_filters(network: Network) -> Figure | None:
     tiles = torch.nn.functional.pad(filters, (0, 1, 0, 1, 0, 0, 0, -len(filters) % 16), value=1.0)
     sheet = tiles.unflatten(0, (-1, 16)).permute(0, 3, 1, 4, 2).flatten(0, 1).flatten(1, 2).expand(-1, -1, 3)
     figure, (axis,) = _panels(1, 8, 8 * sheet.shape[0] / sheet.shape[1] + 0.1)
-    axis.imshow(sheet, interpolation="nearest")
+    axis.imshow(sheet.numpy(), interpolation="nearest")
     axis.axis("off")
     return figure
 

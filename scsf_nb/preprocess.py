@@ -12,8 +12,9 @@ from typing import TypeAlias
 
 import torch
 import torch.nn.functional as F
-from .settings import Recipe
 from torch import Tensor, nn
+
+from .settings import Recipe
 
 # %% ../nbs/method/01_preprocess.ipynb #6b78ef83
 def standardise(x: Tensor) -> Tensor:
@@ -28,7 +29,7 @@ def unit_length(x: Tensor) -> Tensor:
     """Give each sample a mean square of 1, as the supervised network does."""
     size = math.prod(x.shape[1:])
     length = torch.linalg.vector_norm(x, dim=tuple(range(1, x.ndim)), keepdim=True)
-    return x / (length / math.sqrt(size) + 1e-8)
+    return x / (length / math.sqrt(size)).clamp(min=1e-8)  # ONNX's optimiser would drop an added 1e-8
 
 # %% ../nbs/method/01_preprocess.ipynb #03ceb9b1
 Shape: TypeAlias = tuple[int, ...]  # Of one sample, channels first
@@ -88,6 +89,7 @@ class Preprocess(nn.Module):
         channels, values = shape[0], math.prod(shape)
         self.scales = recipe.scaling == "always" or (recipe.scaling == "colour" and channels > 1)
         self.floor, self.whole = recipe.whiten, values <= _MOST_WHOLE_VALUES
+        self._cast: tuple[object, Tensor] | None = None
         self.register_buffer("mean", torch.zeros(channels, 1, 1))
         self.register_buffer("deviation", torch.ones(channels, 1, 1))
         if self.floor is not None:
@@ -98,30 +100,37 @@ class Preprocess(nn.Module):
     def _scaled(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.deviation
 
+    def _matrix_in(self, dtype: torch.dtype) -> Tensor:
+        """Casting the matrix costs as much as using it, so the cast is kept until the matrix changes."""
+        key = (self.matrix.data_ptr(), self.matrix._version, dtype)
+        if self._cast is None or self._cast[0] != key:
+            self._cast = key, self.matrix.to(dtype)
+        return self._cast[1]
+
     def fit(self, batches: Callable[[], Iterable[Tensor]]) -> None:
         """Measure the statistics. `batches` is called once for each pass."""
         if self.scales:
-            sums = [(len(x), x.mean((2, 3)).sum(0), x.square().mean((2, 3)).sum(0)) for x in batches()]
-            count, total, squares = (sum(column) for column in zip(*sums, strict=True))
-            self.mean[:, 0, 0] = total / count
-            self.deviation[:, 0, 0] = (squares / count - (total / count) ** 2).clamp(min=1e-6).sqrt()
+            moments = [torch.stack([x.mean((2, 3)), x.square().mean((2, 3))], 1) for x in batches()]
+            mean, square = torch.cat(moments).mean(0)[..., None, None]
+            self.mean, self.deviation = mean.clone(), (square - mean**2).clamp(min=1e-6).sqrt()
         if self.floor is None:
             return
         standard = (standardise(self._scaled(x)) for x in batches())
         if self.whole:
-            self.centre, self.matrix = whitening((x.flatten(1) for x in standard), self.floor)
+            centre, matrix = whitening((x.flatten(1) for x in standard), self.floor)
         else:
             patches = (F.unfold(x, _PATCH, padding=1, stride=_PATCH).mT.flatten(0, 1) for x in standard)
             centre, matrix = whitening(patches, self.floor)
-            self.centre.copy_(centre.view(len(self.centre), -1).mean(1)[:, None, None])
-            self.matrix.copy_(matrix[_PATCH**2 // 2 :: _PATCH**2].reshape(self.matrix.shape))
+            centre, matrix = centre.view(len(self.centre), -1).mean(1), matrix[_PATCH**2 // 2 :: _PATCH**2]
+        self.centre.copy_(centre.view(self.centre.shape))
+        self.matrix.copy_(matrix.reshape(self.matrix.shape))
 
     def forward(self, images: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """`images` are batch × channels × height × width, from 0 to 1. Whitening runs in `dtype`."""
         x = self._scaled(images)
         if self.floor is None:
             return x
-        x, matrix = standardise(x), self.matrix.to(dtype or images.dtype)
+        x, matrix = standardise(x), self._matrix_in(dtype) if dtype else self.matrix
         if self.whole:
             return F.linear((x.flatten(1) - self.centre).to(matrix.dtype), matrix).view(x.shape)
         return F.conv2d(F.pad((x - self.centre).to(matrix.dtype), [_PATCH // 2] * 4, "reflect"), matrix)

@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterator
 
 import torch
 import torch.nn.functional as F
-from .splits import hold_out
 from torch import Tensor, nn
 
 from .engine import Engine, Graphed, generator, make_optimiser, set_rate
 from .errors import InputError
 from .settings import Recipe
+from .splits import hold_out
 from .store import Store
 
 # %% ../nbs/method/11_probes.ipynb #7110873a

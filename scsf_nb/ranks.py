@@ -18,7 +18,8 @@ from torch import cuda
 from .engine import Engine
 
 # %% ../nbs/machinery/21_ranks.ipynb #45c58b29
-_Job, _Outcome = TypeVar("_Job"), TypeVar("_Outcome")
+_Job = TypeVar("_Job")
+_Outcome = TypeVar("_Outcome")
 
 
 def _join() -> tuple[int, int]:

@@ -56,10 +56,10 @@ class Registry:
         self.entries: dict[str, Entry] = {}
 
     def add(self, name: str, value: Any) -> None:
-        """Your own names can be registered again, as when a notebook cell is re-run. Ours cannot."""
+        """A name can be registered again, as when a cell is re-run. One of ours can only by its own definition."""
         if not isinstance(name, str) or not callable(value):
             raise InputError(f'Register a {self.what} under a name, as in @register_{self.what}("mine").')
-        if (taken := self.known(name)) and taken.built_in:
+        if (taken := self.known(name)) and taken.built_in and taken.value.__name__ != getattr(value, "__name__", None):
             raise InputError(f"{name!r} is a built-in {self.what}. Choose another name.")
         self.entries[name] = Entry(value, name if ":" in name else str(getattr(value, "__module__", "__main__")))
 

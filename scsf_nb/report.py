@@ -18,16 +18,16 @@ import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
 from PIL import Image
-from .plots import goodness_of_pairs, plot_filters, plot_goodness, plot_history
-from .runs import Run
-from .storage import PathName, atomic
 from torch import Tensor
 
 from .errors import InputError
 from .features import inference_batch
 from .inputs import Loaded, load_part, open_data
+from .plots import goodness_of_pairs, plot_filters, plot_goodness, plot_history
 from .preprocess import to_float
+from .runs import Run
 from .splits import split_data
+from .storage import PathName, atomic
 from .supervised import LabelNetwork
 
 # %% ../nbs/machinery/24_report.ipynb #f61c40eb
@@ -50,8 +50,8 @@ in {{ result.hardware.precision }}.</p>
 {% if scores %}<h2>Accuracy on {{ result.data.scored }} {{ result.recipe.split }} images</h2>
 <table class="scores"><tr><th></th>{% for name, _ in runs %}<th>{{ name }}</th>{% endfor %}</tr>
 {% for key, name in scores %}<tr><th>{{ name }}</th>
-{% for _, one in runs %}<td>{{ "%.1f%%" % (100 * one[key]) if one[key] is not none else "not run" }}</td>{% endfor %}</tr>
-{% endfor %}</table>
+{% for _, one in runs %}<td>{{ "%.1f%%" % (100 * one[key]) if one[key] is not none else "not run" }}</td>
+{% endfor %}</tr>{% endfor %}</table>
 {% if runs | length == 1 and result.role == "trained" %}<p>Untrained control: not run. Random filters make good
 features too; <code>--control untrained</code> shows how much learning added.</p>{% endif %}{% endif %}
 {% if result.energy %}<p>Energy: {% if result.energy.kwh %}{{ "%.3g" % result.energy.kwh }} kWh (CPU

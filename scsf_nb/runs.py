@@ -14,8 +14,22 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
+
+from .arrays import Array, Label, Source
+from .engine import Engine, seeded
+from .errors import InputError
+from .features import inference_batch
+from .goodness_gallery import GOODNESS
+from .inputs import open_images
+from .layers import LAYERS
+from .network import Network
 from .outputs import write_csv, write_features, write_onnx
+from .preprocess import to_float
 from .progress import bar, say
+from .recipes import get_recipe
+from .registry import Entry, Registry, import_spec
+from .settings import Recipe
 from scsf_nb.storage import (
     CHECKPOINT,
     MODEL,
@@ -31,20 +45,6 @@ from scsf_nb.storage import (
     unpack,
     write_json,
 )
-from torch import Tensor, nn
-
-from .arrays import Array, Label, Source
-from .engine import Engine, seeded
-from .errors import InputError
-from .features import inference_batch
-from .goodness_gallery import GOODNESS
-from .inputs import open_images
-from .layers import LAYERS
-from .network import Network
-from .preprocess import to_float
-from .recipes import get_recipe
-from .registry import Entry, Registry, import_spec
-from .settings import Recipe
 from .supervised import LabelNetwork, build_network
 
 # %% ../nbs/machinery/17_runs.ipynb #b45237e5
@@ -83,15 +83,13 @@ class Run:
 
     def features(self, images: Tensor) -> Tensor:
         """One batch through the model, on the tuned path."""
-        features: Tensor = self.model(images, self.engine)
-        return features.float()
+        return self.model(images, self.engine).float()
 
     def scores(self, images: Tensor) -> Tensor:
         """One batch's softmax over `classes`."""
         if self.model.classifier is None:
             raise InputError("This run has no classifier. Give it one with `scsf probe` or `scsf_nb.reprobe`.")
-        logits: Tensor = self.model.classifier(self.features(images))
-        return logits.softmax(1)
+        return self.model.classifier(self.features(images)).softmax(1)
 
     def _collect(self, function: Callable[[Tensor], Tensor], images: Any) -> Array:
         source, filled, rows = _opened(images), 0, np.empty(0)
@@ -111,7 +109,7 @@ class Run:
 
     def predict(self, images: Any) -> Array:
         """The linear probe's label for each image."""
-        return np.array(self.classes)[self.probabilities(images).argmax(1)]  # type: ignore[no-any-return]
+        return np.array(self.classes)[self.probabilities(images).argmax(1)]
 
     def multipass(self, images: Any) -> Array:
         """A supervised network's label for each image, by trying every label."""
@@ -119,7 +117,7 @@ class Run:
         if not isinstance(model, LabelNetwork):
             raise InputError("Multi-pass inference needs a supervised recipe, such as ff-mlp. Use predict.")
         votes = self._collect(lambda batch: model.vote(model.label_goodness(batch, self.engine)), images)
-        return np.array(self.result["model"]["embedded_classes"])[votes]  # type: ignore[no-any-return]
+        return np.array(self.result["model"]["embedded_classes"])[votes]
 
     def write_features(self, images: Any, path: PathName, progress: bool = False) -> Path:
         """Stream the features to an `.npy` file. Returns the CSV beside it that names its rows."""
@@ -194,7 +192,10 @@ def users_code(recipe: Recipe) -> Record:
 
 def _require_code(folder: Path, recipe: Recipe, code: Record) -> None:
     for registry, name in _named(recipe):
-        if not registry.known(name):
+        entry = registry.known(name)
+        if entry and not entry.built_in and name not in code:
+            raise InputError(f"{folder} uses the built-in {registry.what} {name!r}, which has been redefined here.")
+        if not entry or (entry.built_in and name in code):
             spec = code.get(name, {}).get("import", name)
             call = f"scsf_nb.load(..., imports=[{spec!r}])"
             mend = (

@@ -42,10 +42,10 @@ def plan(recipe: Recipe, steps_per_epoch: int) -> list[Phase]:
 def rate_factor(settings: LayerSettings, step: int, steps_per_epoch: int) -> float:
     """What the learning rate is multiplied by at this step, counted from 0."""
     total = step_count(settings, steps_per_epoch)
-    rising = min(1, (step + 1) / (settings.warm_up + 1))
+    scale = (settings.lr_width or settings.width) / settings.width
     if settings.lr_schedule == "linear":
-        return rising * (1 - step / total)
+        return scale * (1 - step / total)
     if settings.lr_schedule == "step":
-        return rising * settings.lr_factor ** ((step + 1) // settings.lr_every)
+        return scale * settings.lr_factor ** ((step + 1) // settings.lr_every)
     epoch, epochs = step // steps_per_epoch, -(-total // steps_per_epoch)
-    return rising * min(1, 2 * (1 + epochs - epoch) / epochs)
+    return scale * min(1, 2 * (1 + epochs - epoch) / epochs)

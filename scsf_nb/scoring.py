@@ -14,7 +14,6 @@ from itertools import islice
 from typing import Any
 
 import torch
-from .progress import forward_costs
 from torch import Tensor, nn
 
 from .engine import Engine
@@ -22,6 +21,7 @@ from .features import extract, view_count
 from .inputs import Loaded
 from .network import Network, read_out
 from .probes import fit_ridge, fit_softmax, knn_labels
+from .progress import forward_costs
 from .store import Store
 from .supervised import LabelNetwork
 

@@ -66,7 +66,7 @@ class LayerSettings(BaseModel):
     lr_schedule: Annotated[Literal["linear", "step", "late"], _about("`linear`, `step` or `late`")] = "linear"
     lr_factor: Annotated[float, _about("For `step`: what the rate is multiplied by", gt=0, le=1)] = 1.0
     lr_every: Annotated[_Count, _about("For `step`: steps between two such cuts")] = 1000
-    warm_up: Annotated[int, _about("Steps over which the rate rises from zero", ge=0)] = 0
+    lr_width: Annotated[_Count | None, _Optional, _about("If set, the rate is multiplied by this over width")] = None
     epochs: Annotated[_Length, _about("Passes over the data; 0 leaves the layer untrained")] = 1
     steps: Annotated[_Length, _about("In place of epochs. On a small set: at most 10 epochs or 100 steps")] = None
     waits: Annotated[bool, _about("In joint training, start only when the layers below have finished")] = False

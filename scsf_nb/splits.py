@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from .arrays import Array, Label, Source
 
+from .arrays import Array, Label, Source
 from .errors import InputError, first_few
 
 # %% ../nbs/machinery/09_splits.ipynb #efb0a66a
@@ -73,7 +73,7 @@ def hold_out(targets: Array, seed: int = 0) -> Array:
     """A mask on a fifth of each class: at least one image, but never the last."""
     sizes = np.bincount(targets + 1)[targets + 1]
     share = np.maximum(np.round(sizes / 5), 1).clip(max=sizes - 1)
-    return (_places(targets, seed) < share) & (targets >= 0)  # type: ignore[no-any-return]
+    return (_places(targets, seed) < share) & (targets >= 0)
 
 
 def _limited(part: Part, count: int) -> Part:

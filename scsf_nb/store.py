@@ -16,8 +16,9 @@ from pathlib import Path
 
 import platformdirs
 import torch
-from .errors import InputError
 from torch import Tensor
+
+from .errors import InputError
 
 # %% ../nbs/machinery/06_store.ipynb #27ddd5d8
 def cache_folder() -> Path:

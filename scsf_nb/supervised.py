@@ -10,11 +10,12 @@ import math
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+
 from .engine import Engine
 from .network import Network
 from .preprocess import Shape
 from .settings import Recipe
-from torch import Tensor
 
 # %% ../nbs/method/07_supervised.ipynb #f37f24d1
 def wrong_labels(labels: Tensor, classes: int, generator: torch.Generator) -> Tensor:

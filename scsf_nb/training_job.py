@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from .progress import step_cost
-from .storage import CHECKPOINT, Record, atomic, pack, unpack
 
 from .controls import sample_patch_filters
 from .engine import generator
 from .preprocess import to_float
+from .progress import step_cost
+from .storage import CHECKPOINT, Record, atomic, pack, unpack
 from .trainer import Diverged, Trainer
 
 # %% ../nbs/machinery/22_training_job.ipynb #49ebb8fe

@@ -1,0 +1,133 @@
+"""Runs every check that needs a GPU, and writes the records to a folder.
+
+    python scripts/gpu_checks.py --data cifar10 --out results/gpu
+
+It needs neither Jupyter nor CodeCarbon. `--device cpu --smoke` runs the same code at a tiny size.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import scsf_nb
+from scsf_nb.bench import bench
+from scsf_nb.engine import Engine, pick_device, versions
+from scsf_nb.goodness_gallery import PAPER_GOODNESS
+from scsf_nb.measure import fresh_network, random_pixels, training_step
+from scsf_nb.recipes import RECIPES, get_recipe
+from scsf_nb.storage import FORMAT, write_json
+from scsf_nb.store import Store
+from scsf_nb.trainer import Trainer
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("--data", default="cifar10")
+parser.add_argument("--out", type=Path, default=Path("results/gpu"))
+parser.add_argument("--device", default="cuda")
+parser.add_argument("--smoke", action="store_true")
+args = parser.parse_args()
+device = pick_device(args.device)
+reduced: dict[str, Any] = {"width": 8, "epochs": 1, "batch_size": 10, "probe_epochs": 1} if args.smoke else {}
+
+
+def graphs_match_eager() -> dict[str, float]:
+    """How far 12 graphed steps end from 12 eager ones, relative to how far those moved the weights."""
+    variants = [(name, {}) for name in ("fast", "paper-cifar10")] + [
+        ("ff-mlp", {"goodness": g}) for g in PAPER_GOODNESS
+    ]
+    gaps = {}
+    for name, settings in variants:
+        recipe, moves = (
+            get_recipe(name, {"width": 32, "steps": 12, "batch_size": 20, "precision": "float32"} | settings),
+            [],
+        )
+        for may_graph in (True, False):
+            torch.manual_seed(0)
+            engine = replace(Engine.of(recipe, device), may_graph=may_graph)
+            network, pixels = fresh_network(recipe, (3, 16, 16), engine), random_pixels(200, (3, 16, 16))
+            before = [weight.detach().clone() for weight in network.layers.parameters()]
+            list(Trainer(network, Store.of(pixels.to(device)), engine, labels=torch.arange(200) % 10))
+            moves.append(
+                torch.cat(
+                    [
+                        (new.detach() - old).flatten()
+                        for new, old in zip(network.layers.parameters(), before, strict=True)
+                    ]
+                )
+            )
+        gaps[settings.get("goodness", name)] = float((moves[0] - moves[1]).norm() / moves[1].norm())
+    assert all(gap < 0.1 for gap in gaps.values()), gaps
+    return gaps
+
+
+def whole_runs() -> dict[str, Any]:
+    """`fast` and `paper-cifar10` with their probes, after a warm-up."""
+    found = {}
+    for name in ("fast", "paper-cifar10"):
+        shared = {"device": args.device, "progress": False}
+        scsf_nb.fit(args.data, name, limit=1000, **shared, **reduced | {"epochs": 1})
+        result = scsf_nb.fit(args.data, name, limit=100 if args.smoke else None, **shared, **reduced).result
+        write_json(args.out / f"{result['data']['name']}-{name}.json", result)
+        found[name] = {"test_accuracy": result["test_accuracy"], "seconds": result["seconds"]}
+    return found
+
+
+def cold_process() -> float:
+    """Seconds for `scsf train --recipe fast` from a new interpreter."""
+    with tempfile.TemporaryDirectory() as folder:
+        words = ["train", "--data", args.data, "--device", args.device, "--out", folder]
+        words += ["--limit", "100", "--set", *(f"{key}={value}" for key, value in reduced.items())] * args.smoke
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "scsf_nb", *words], check=True)
+        return time.perf_counter() - started
+
+
+def fits_in_8_gb() -> dict[str, float | None]:
+    """Peak GB of each paper recipe's steps, plus the third of an 8 GB card that its caches may take."""
+    peaks: dict[str, float | None] = {}
+    for name in (name for name in RECIPES if name.startswith("paper-")):
+        recipe = get_recipe(name, reduced)
+        for layer in range(len(recipe.layers)) if recipe.schedule == "greedy" else [None]:
+            if device.type == "cuda":
+                torch.cuda.empty_cache()
+                torch.cuda.reset_peak_memory_stats()
+            step = training_step(recipe, (3, *[recipe.size or 32] * 2), Engine.of(recipe, device), layer)
+            for _ in range(6):
+                step()
+            del step
+            peaks[f"{name}, layer {layer}"] = (
+                torch.cuda.max_memory_reserved() / 1e9 + 8 / 3 if device.type == "cuda" else None
+            )
+    assert all(peak is None or peak < 8 for peak in peaks.values()), peaks
+    return peaks
+
+
+def benchmark() -> str:
+    return bench(args.out / "bench.json", None, args.device, args.smoke)
+
+
+record: dict[str, Any] = {
+    "format": FORMAT,
+    "command": f"python scripts/gpu_checks.py --data {Path(args.data).stem}" + " --smoke" * args.smoke,
+    "seed": 0,
+    "budget": "smoke" if args.smoke else "full",
+    "hardware": Engine.of(get_recipe("fast"), device).describe(),
+    "versions": versions(),
+    "failed": [],
+}
+for check in (graphs_match_eager, whole_runs, cold_process, fits_in_8_gb, benchmark):
+    try:
+        record[check.__name__] = check()
+        print(check.__name__, record[check.__name__], sep="\n", flush=True)
+    except Exception:  # GPU time is scarce: let the other checks run
+        traceback.print_exc()
+        record["failed"].append(check.__name__)
+    write_json(args.out / "checks.json", record)
+sys.exit(bool(record["failed"]))

@@ -1,0 +1,149 @@
+"""The 21 functions against float64 transcriptions of their stated formulas, one row at a time."""
+
+import hashlib
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import relative_gap, weights
+
+from scsf_nb.engine import generator
+from scsf_nb.goodness_gallery import PAPER_GOODNESS, Goodness
+
+N = 150
+EARLIER, LAST = (3 * torch.randn(2, 64, N, dtype=torch.float64, generator=generator(0)) + 1).relu().numpy()
+ROWS = (3 * torch.randn(6, N, dtype=torch.float64, generator=generator(1))).relu()
+NEGATIVES, COVARIANCE = LAST[32:], np.cov(LAST.T, bias=True)
+
+
+def running(statistic):
+    return 0.9 * statistic(EARLIER) + 0.1 * statistic(LAST)
+
+
+MEAN, SQUARES = running(lambda h: h.mean(0)), running(lambda h: (h**2).mean(0))
+POSITIVE, NEGATIVE = running(lambda h: h[:32].mean(0)), running(lambda h: h[32:].mean(0))
+
+
+def energy(h):
+    return sum(x**2 for x in h)
+
+
+def cosine(a, b):
+    return a @ b / math.sqrt(energy(a) * energy(b))
+
+
+def trimmed(h):
+    active = sorted(x for x in h if x > 0)
+    return energy(active[: len(active) - math.ceil(len(active) / 100)])
+
+
+def info_nce(h):
+    logits = [cosine(h, other) / 0.1 for other in (POSITIVE, *NEGATIVES)]
+    return energy(h) + 0.01 * N * (logits[0] - math.log(sum(map(math.exp, logits))))
+
+
+def nt_xent(h):
+    rivals = sum(math.exp(h @ n / math.sqrt(16 * energy(n) / N) / (0.1 * N)) for n in NEGATIVES)
+    return math.log(math.exp(h @ h / (0.1 * N)) / rivals)
+
+
+def game_theoretic(h):
+    importance = MEAN * np.sqrt(running(lambda rows: rows.var(0)))
+    return sum(h**2 * (1 + importance / importance.max()))
+
+
+def whitened(h):
+    values, vectors = np.linalg.eigh(np.eye(N) + COVARIANCE / COVARIANCE.trace())
+    return energy(vectors @ np.diag(values**-0.5) @ vectors.T @ h)
+
+
+def pca(h):
+    q = np.array([[unit % 32 == column for column in range(32)] for unit in range(N)], dtype=float)
+    q /= np.linalg.norm(q, axis=0)
+    for rows in (EARLIER, LAST):
+        pulled = rows.T @ rows @ q
+        q = np.linalg.qr(0.9 * q + 0.1 * pulled / np.linalg.norm(pulled, axis=0)).Q
+    return energy(q.T @ h)
+
+
+LITERAL = {
+    "sum_of_squares": energy,
+    "l2_normalized_energy": lambda h: energy(h / (math.sqrt(energy(h)) + math.sqrt(N))),
+    "huber_norm": lambda h: sum(x**2 / 2 if x <= 5 else 5 * (x - 2.5) for x in h),
+    "triplet_margin": lambda h: energy(h) + 0.1 * N * math.tanh((energy(h - NEGATIVE) - energy(h - POSITIVE)) / N),
+    "tempered_energy": lambda h: sum(math.exp(x**2 / 10) if x**2 <= 10 else math.e * x**2 / 10 for x in h) - N,
+    "outlier_trimmed_energy": trimmed,
+    "softmax_energy_margin": lambda h: energy(h) - SQUARES.sum(),
+    "hebbian": lambda h: energy(h - MEAN),
+    "oja": lambda h: sum(x**2 - 0.01 * x**4 if x**2 <= 25 else 18.75 + (x**2 - 25) / 2 for x in h),
+    "bcm": lambda h: energy(h) + sum(h**2 * np.clip(0.01 * (h**2 - SQUARES), -0.5, 0.5)),
+    "info_nce": info_nce,
+    "predictive_coding": lambda h: energy(h) - 0.1 * energy(h - MEAN),
+    "nt_xent": nt_xent,
+    "decorrelation": lambda h: (
+        energy(h) - (h - LAST.mean(0)) @ COVARIANCE @ (h - LAST.mean(0)) / 2 / COVARIANCE.trace()
+    ),
+    "game_theoretic": game_theoretic,
+    "fractal_dimension": lambda h: energy(h) + 0.1 * N * math.log((sum(h) ** 2 + 1) / (energy(h) + 1), N),
+    "whitened_energy": whitened,
+    "pca_energy": pca,
+    "gaussian_energy": lambda h: -energy(h - MEAN) / 2,
+    "sparse_l1": lambda h: energy(h) - 0.1 * sum(abs(h)),
+    "attention_weighted": lambda h: sum(N * np.exp(h / h.max()) / np.exp(h / h.max()).sum() * h**2),
+}
+each = pytest.mark.parametrize("name", PAPER_GOODNESS)
+
+
+@each
+def test_matches_its_formula_one_row_at_a_time(name):
+    goodness = Goodness(name + "_local", N).double()
+    for rows in (EARLIER, LAST):
+        goodness.update(torch.from_numpy(rows))
+    found = goodness.eval().function(ROWS)
+    np.testing.assert_allclose(found, [LITERAL[name](row) for row in ROWS.numpy()], rtol=1e-6)
+
+
+@each
+@pytest.mark.parametrize("size", [0, 1e-20, 1, 1e8])
+@pytest.mark.parametrize("rows", [1, 6])
+def test_values_and_gradients_are_finite(name, size, rows):
+    goodness = Goodness(name, N)
+    for training in (True, True, False):  # With no state, with state from such rows, and frozen
+        h = (size * ROWS[:rows]).float().requires_grad_()
+        scores = goodness.train(training)(h)
+        scores.sum().backward()
+        assert scores.shape == (rows,) and scores.isfinite().all() and h.grad.isfinite().all()
+        goodness.update(h.detach().repeat(2, 1))
+
+
+@each
+@pytest.mark.parametrize("units", [64, 2000])
+def test_the_common_scale_holds_on_new_noise(name, units):
+    earlier, h = (math.sqrt(2) * torch.randn(2, 200, units, generator=generator(5))).relu()
+    goodness = Goodness(name, units)
+    goodness.update(earlier)
+    scores = goodness.eval()(h.requires_grad_())
+    scores.sum().backward()
+    assert scores.mean().item() == pytest.approx(1, abs=0.06)
+    assert h.grad.norm().item() == pytest.approx((2 * h / units).norm().item(), rel=0.1)
+
+
+@each
+def test_state_is_capped_and_frozen_in_evaluation(name):
+    goodness = Goodness(name, 8)
+    sizes = [state.shape for state in goodness.buffers()]
+    goodness.update(torch.rand(100_000, 8, generator=generator(0)))
+    assert [state.shape for state in goodness.buffers()] == sizes
+    before = [state.clone() for state in goodness.eval().buffers()]
+    goodness(ROWS[:, :8].float())
+    goodness.update(ROWS[:, :8].float())
+    assert all(map(torch.equal, goodness.buffers(), before))
+
+
+@pytest.mark.parametrize("recipe", ["ff-mlp", "small"])
+def test_21_functions_give_21_sets_of_weights(quick, recipe):
+    runs = [quick(recipe=recipe, goodness=name, width=16, probe="none", batch_size=50) for name in PAPER_GOODNESS]
+    found = [torch.cat([tensor.flatten() for tensor in weights(run, "layers").values()]) for run in runs]
+    assert len({hashlib.sha256(tensor.numpy()).digest() for tensor in found}) == 21
+    assert min(relative_gap(a, b) for n, a in enumerate(found) for b in found[:n]) > 1e-4
