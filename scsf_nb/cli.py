@@ -7,6 +7,7 @@ __all__ = ['main']
 
 # %% ../nbs/machinery/30_cli.ipynb #7d071006
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -161,7 +162,7 @@ def _parser() -> argparse.ArgumentParser:
         add(
             "--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="as in width=64 layers.2.lr=0.01"
         )
-        add("--overwrite", action="store_true", help="start afresh, and replace the run in RUN")
+        add("--overwrite", action="store_true", help="replace whatever run RUN holds")
     train("--recipe", default="fast", help="a name from `scsf list recipes` or a .toml file (default: fast)")
     train("--method", choices=["scsf", "scff", "scff-postnorm"])
     train("--goodness", help="a name from `scsf list goodness`, or module:name")
@@ -178,6 +179,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name that the terminal cannot show must not end a run
     args = _parser().parse_args(argv)
     sys.path.append(os.getcwd())  # For module:name. Last, so that a file here shadows no package
     try:

@@ -22,7 +22,7 @@ import torch
 from .arrays import working_shape
 from .controls import as_control, role
 from .energy import meter, unavailable
-from .engine import Engine, seeded, versions
+from .engine import Engine, peak_memory_gb, seeded, versions
 from .errors import InputError
 from .features import view_count
 from .inputs import Loaded, load_part, open_data
@@ -35,7 +35,18 @@ from .runs import Run, identity, load, users_code
 from .scoring import Scorer
 from .settings import Recipe
 from .splits import Data, split_data
-from .storage import CHECKPOINT, FORMAT, REPORT, RESULT, PathName, Record, locked, require_same_run
+from scsf_nb.storage import (
+    CHECKPOINT,
+    FORMAT,
+    MODEL,
+    REPORT,
+    RESULT,
+    PathName,
+    Record,
+    can_resume,
+    locked,
+    require_same_run,
+)
 from .supervised import LabelNetwork, build_network
 from .trainer import Trainer
 from .training_job import TrainingJob
@@ -76,8 +87,8 @@ class _Job:
                 require_same_run(self.folder, self.result)
             if self.folder and self.engine.rank == 0:
                 stack.enter_context(locked(self.folder))
-            stack.enter_context(seeded(self.seed, self.engine.device))
-            yield
+            with seeded(self.seed, self.engine.device), torch.enable_grad():
+                yield
 
     def read(self, data: Data, network: Network, notes: list[str]) -> tuple[Loaded, Loaded | None]:
         recipe, engine = self.recipe, self.engine
@@ -104,9 +115,19 @@ class _Job:
             require_same_run(self.folder, identity(self.result))
         return train, scored or None
 
-    def holds(self, name: str) -> bool:
-        """Whether the folder has this file, from this very run."""
-        return bool(self.folder and (self.folder / name).exists() and not self.overwrite)
+    def describe(self, command: list[str], limit: int | None, changes: Record) -> None:
+        """Record the command that repeats the run, without any path, and whether it has its recipe's full size."""
+        words = ["scsf", *command, "--data", self.result["data"]["name"], "--seed", str(self.seed), "--out", "RUN"]
+        words += ["--limit", str(limit)] * bool(limit)
+        words += ["--set", *(f"{key}={value}" for key, value in changes.items())] * bool(changes)
+        sizes = {"width", "size", "layers", *["epochs", "steps"] * (role(self.recipe) == "trained")}
+        resized = limit or any(key.rpartition(".")[2] in sizes for key in departures(self.recipe))
+        self.result |= {"command": shlex.join(words), "budget": "custom" if resized else "full"}
+
+    def is_finished(self) -> bool:
+        """Whether the folder has the whole of this run. A checkpoint is removed only once both files are in place."""
+        held = [bool(self.folder and (self.folder / name).exists()) for name in (RESULT, MODEL, CHECKPOINT)]
+        return held == [True, True, False] and not self.overwrite
 
     def finish(self, run: Run, images: Loaded, write: bool = True) -> Run:
         if self.folder and self.engine.rank == 0:
@@ -120,7 +141,8 @@ class _Job:
 
     def timed(self, train: float, probe: float, earlier: float = 0) -> Record:
         total = earlier + time.perf_counter() - self.started
-        return self.result | {"seconds": {"train": round(train, 3), "probe": round(probe, 3), "total": round(total, 3)}}
+        seconds = {"train": round(train, 3), "probe": round(probe, 3), "total": round(total, 3)}
+        return self.result | {"seconds": seconds, "process_peak_gb": peak_memory_gb()}
 
 
 def _timed_scores(scorer: Scorer | None, progress: Any) -> tuple[Record, float]:
@@ -141,7 +163,7 @@ def fit(
     control: str | None = None,  # Run the `untrained` or the `patches` control instead
     energy: bool = False,  # Meter the run
     out: PathName | None = None,  # Save there, with checkpoints and a report; the same call resumes
-    overwrite: bool = False,  # Start afresh, and replace whatever run `out` holds
+    overwrite: bool = False,  # Replace whatever run `out` holds
     progress: bool = True,  # Show notes and a progress bar
     alone: bool = False,  # Under torchrun, do not share this run with the other ranks
     **settings: Any,  # Changes to the recipe, such as `width=64` or `goodness="oja"`
@@ -152,7 +174,9 @@ def fit(
     engine = Engine.of(recipe, device)
     job = _Job(recipe, engine if alone else across_ranks(engine), seed, Path(out) if out else None, overwrite, progress)
     job.result["metered"], supervised = energy, recipe.method == "supervised"
-    found = split_data(open_data(data, test), recipe.split, limit, supervised or recipe.probe != "none")
+    found = split_data(
+        open_data(data, test), recipe.split, limit, supervised or recipe.per_layer or recipe.probe != "none"
+    )
     if supervised and not found.classes:
         raise InputError(f"The recipe {recipe.name} is supervised, and needs labels of at least two classes.")
     shape = working_shape(found.train.source.shape, recipe.size)
@@ -162,31 +186,14 @@ def fit(
         network = build_network(recipe, shape, len(found.classes))
         resized = f"Images are resized to {shape[1]}×{shape[2]} pixels; the setting size changes that."
         train, scored = job.read(found, network, [resized] * (shape != found.train.source.shape))
-        if job.folder and job.holds(RESULT) and not job.holds(CHECKPOINT):
+        if job.folder and job.is_finished():
             say([f"{job.folder} already holds this run, finished."] * job.progress)
             return job.finish(load(job.folder, device), scored or train, write=False)
         network.place(job.engine)
-        job.result |= _provenance(job, found.name, limit)
+        named = recipe.name if recipe.name in RECIPES else "fast"
+        job.describe(["train", "--recipe", named, *["--energy"] * energy], limit, departures(recipe))
         job.result = _train(job, network, train, scored, found)
         return job.finish(Run(network, job.result, engine), scored or train)
-
-
-def _provenance(job: _Job, name: str, limit: int | None) -> Record:
-    """The command that repeats the run, without any path, and whether it is the whole of its recipe."""
-    recipe, changes = job.recipe, departures(job.recipe)
-    words = ["scsf", "train", "--data", name, "--recipe", recipe.name if recipe.name in RECIPES else "fast"]
-    words += [
-        "--seed",
-        str(job.seed),
-        "--out",
-        "RUN",
-        *["--limit", str(limit)] * bool(limit),
-        *["--energy"] * job.result["metered"],
-    ]
-    words += ["--set", *(f"{key}={value}" for key, value in changes.items())] * bool(changes)
-    resized = {"width", "size", "layers", *["epochs", "steps"] * (role(recipe) == "trained")}
-    altered = limit or any(key.rpartition(".")[2] in resized for key in changes)
-    return {"command": shlex.join(words), "budget": "custom" if altered else "full"}
 
 
 def _learning_rows(recipe: Recipe, train: Loaded) -> torch.Tensor | None:
@@ -205,7 +212,7 @@ def _train(job: _Job, network: Network, train: Loaded, scored: Loaded | None, da
     scorer = Scorer(network, train, scored, len(data.classes), engine, job.seed) if scored else None
     same = identity(job.result) | {"metered": job.result["metered"]}
     training = TrainingJob(trainer, job.folder, same, scorer.curve_point if scorer and supervised else None)
-    if job.holds(CHECKPOINT):
+    if job.folder and can_resume(job.folder, same):
         training.resume()
         say([f"Resuming from step {trainer.done:,} of {len(trainer):,}."] * job.progress)
     earlier, resumed = training.seconds, trainer.done > 0
@@ -262,6 +269,7 @@ def reprobe(
     with job.claimed():
         train, scored = job.read(found, network, [f"The layers were trained on {run.result['data']['name']}."])
         assert scored
+        job.describe(["probe", "TRAINED_RUN"], limit, settings)
         multipass = found.classes == run.result["model"]["embedded_classes"]
         scorer = Scorer(network, train, scored, len(found.classes), engine, seed, multipass)
         with bar(scorer.cost(), "Probe", job.progress) as shown:

@@ -63,7 +63,7 @@ def _table(path: Path, lookup: "_Lookup") -> tuple[dict[str, int], int, list[tup
     for rows in tables:
         if rows and len(rows[0][1]) == 2 and lookup.matches(rows[0][1][0]):
             return {"file": 0, "label": 1}, 2, rows
-    raise NotALabelFile(f"{path} has no header with a file and a label column. Make its first line: file,label")
+    raise NotALabelFile(f"{path} has no file and label columns. Move it away, or make its first line: file,label")
 
 # %% ../nbs/machinery/10_label_files.ipynb #17c2d30a
 class _Lookup:
@@ -84,13 +84,17 @@ class _Lookup:
         return []
 
 
+def _as_read(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+
+
 def require_distinct(labels: Iterable[str | None], where: Path) -> None:
     """Refuse labels that may be one class spelt in two ways, such as Cat and cat, or 1 and 1.0."""
     seen: dict[str | float, str] = {}
     for label in sorted(set(filter(None, labels))):
         if len(label) == 1 and not label.isdigit():  # Sets of letters do tell A from a
             continue
-        key = float(label) if re.fullmatch(r"\d{1,15}(\.0+)?", label) else " ".join(label.casefold().split())
+        key = float(label) if re.fullmatch(r"\d{1,15}(\.0+)?", label) else _as_read(label)
         if seen.setdefault(key, label) != label:
             raise InputError(f"{where} has both {seen[key]!r} and {label!r} as classes. Spell one class in one way.")
 
@@ -107,6 +111,8 @@ def read_labels(path: Path, files: Sequence[str]) -> dict[str, tuple[str | None,
             raise InputError(f"{where} has more cells than the header. Put quotes around a label with a separator.")
         if "\n" in cells["label"] + cells["file"]:
             raise InputError(f"{where} ends a cell of several lines. Look above it for an unclosed quote.")
+        if re.search(r"[\x00-\x1f]", cells["label"]):
+            raise InputError(f"{where} has a control character in its label, {cells['label']!r}. Remove it.")
         if re.fullmatch(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!)", cells["label"]):
             raise InputError(f"{where} has the spreadsheet error {cells['label']} as its label. Mend it or clear it.")
         split = cells.get("split", "").lower()
@@ -122,7 +128,7 @@ def read_labels(path: Path, files: Sequence[str]) -> dict[str, tuple[str | None,
             raise InputError(f"{where} lists {cells['file']!r} again, with another label or split. Keep one row.")
     if missing:
         raise InputError(f"{path} names images that are not in its folder: {first_few(missing)}. Mend those rows.")
-    if not found:
-        raise InputError(f"{path} has a header but no rows.")
+    if not any(label for label, _ in found.values()):
+        raise InputError(f"{path} has a header but no labels. Fill some in, or move it away.")
     require_distinct((label for label, _ in found.values()), path)
     return found

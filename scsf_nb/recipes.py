@@ -162,7 +162,7 @@ _define(
     optimiser="sgd",
     weight_decay=3e-4,
     lr_schedule="late",
-    lr_width=[None, 500, 500, 500],
+    lr_inputs=500,
     epochs=20,
     probe="online",
     probe_lr=1e-2,

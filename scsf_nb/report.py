@@ -8,6 +8,7 @@ __all__ = ['render', 'write_report']
 # %% ../nbs/machinery/24_report.ipynb #15e02d51
 import base64
 import io
+import string
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -43,11 +44,11 @@ th, td { padding: .2rem .6rem; text-align: right } th:first-child { text-align: 
 .near img { width: 72px; image-rendering: pixelated; display: block }
 </style>
 <h1>{{ title }}</h1>
-<p>{{ result.data.train }} training images, at {{ result.model.shape[1] }}×{{ result.model.shape[2] }} pixels, give
-{{ result.model.features }} features. Seed {{ result.seed }}, on {{ result.hardware.gpu or result.hardware.cpu }}
-in {{ result.hardware.precision }}.</p>
+<p>{{ count(result.data.train) }} training images, at {{ result.model.shape[1] }}×{{ result.model.shape[2] }} pixels,
+give {{ count(result.model.features) }} features.
+Seed {{ result.seed }}, on {{ result.hardware.gpu or result.hardware.cpu }} in {{ result.hardware.precision }}.</p>
 {% for note in result.notes %}<p>{{ note }}</p>{% endfor %}
-{% if scores %}<h2>Accuracy on {{ result.data.scored }} {{ result.recipe.split }} images</h2>
+{% if scores %}<h2>Accuracy on {{ count(result.data.scored) }} {{ result.recipe.split }} images</h2>
 <table class="scores"><tr><th></th>{% for name, _ in runs %}<th>{{ name }}</th>{% endfor %}</tr>
 {% for key, name in scores %}<tr><th>{{ name }}</th>
 {% for _, one in runs %}<td>{{ "%.1f%%" % (100 * one[key]) if one[key] is not none else "not run" }}</td>
@@ -63,9 +64,10 @@ features too; <code>--control untrained</code> shows how much learning added.</p
 {% if matrix %}<h2>Confusion matrix</h2>
 <p>A row for each true class, and a column for each predicted one.{% if matrix | length < result.classes | length %}
 These are the {{ matrix | length }} classes most often confused; result.json has them all.{% endif %}</p>
-<div class="wide"><table class="matrix"><tr><th></th>{% for _ in matrix %}<th>{{ loop.index }}</th>{% endfor %}</tr>
-{% for name, cells in matrix %}<tr><th>{{ loop.index }}. {{ name }}</th>{% for count, share in cells %}
-<td style="background: rgb(86 180 233 / {{ '%.2f' % share }})">{{ count or "" }}</td>{% endfor %}</tr>
+<div class="wide"><table class="matrix"><tr><th></th>{% for _ in matrix %}<th>{{ keys[loop.index0] }}</th>
+{% endfor %}</tr>{% for name, cells in matrix %}<tr><th>{{ name }} ({{ keys[loop.index0] }})</th>
+{% for images, share in cells %}
+<td style="background: rgb(86 180 233 / {{ '%.2f' % share }})">{{ images or "" }}</td>{% endfor %}</tr>
 {% endfor %}</table></div>{% endif %}
 <h2>Nearest neighbours</h2>
 <p>On the left an image, then those whose features are nearest to its own, among {{ searched }}.</p>
@@ -145,6 +147,8 @@ def render(run: Run, images: Loaded, path: PathName, control: Run | None = None)
         scores=[(key, name) for key, name in _SCORES.items() if result[key] is not None],
         figures=_figures(run, pixels, targets),
         matrix=_matrix(run),
+        keys=string.ascii_uppercase,
+        count="{:,}".format,
         neighbours=_neighbours(run, pixels, targets),
         searched=len(rows),
     )

@@ -66,7 +66,7 @@ class LayerSettings(BaseModel):
     lr_schedule: Annotated[Literal["linear", "step", "late"], _about("`linear`, `step` or `late`")] = "linear"
     lr_factor: Annotated[float, _about("For `step`: what the rate is multiplied by", gt=0, le=1)] = 1.0
     lr_every: Annotated[_Count, _about("For `step`: steps between two such cuts")] = 1000
-    lr_width: Annotated[_Count | None, _Optional, _about("If set, the rate is multiplied by this over width")] = None
+    lr_inputs: Annotated[_Count | None, _Optional, _about("If set, multiplies the rate by this over the inputs")] = None
     epochs: Annotated[_Length, _about("Passes over the data; 0 leaves the layer untrained")] = 1
     steps: Annotated[_Length, _about("In place of epochs. On a small set: at most 10 epochs or 100 steps")] = None
     waits: Annotated[bool, _about("In joint training, start only when the layers below have finished")] = False
@@ -122,9 +122,6 @@ class Recipe(BaseModel):
     label_height: Annotated[
         _Scale | None, _Optional, _about("Of the embedded label; `none` is 75 on scaled pixels, else 1")
     ] = None
-    neutral: Annotated[
-        Literal["mean", "length"], _about("The neutral label keeps a real one's `mean` or its `length`")
-    ] = "mean"
     multipass: Annotated[
         Literal["own", "sum_of_squares"], _about("Score labels by the layer's `own` goodness or by `sum_of_squares`")
     ] = "own"
@@ -138,6 +135,7 @@ class Recipe(BaseModel):
     probe_dropout: Annotated[float, _about("For `paper`", ge=0, le=0.95)] = 0.2
     probe_smoothing: Annotated[_Fraction, _about("Label smoothing, for `softmax`")] = 0.3
     probe_lr: Annotated[_Scale, _about("For `softmax`, `paper` and `online`")] = 1e-3
+    probe_centre: Annotated[bool, _about("For `online`: take the mean out of the features")] = True
     probe_views: Annotated[_Count, _about("Cached views of each image when `crop` is on")] = 4
     per_layer: Annotated[bool, _about("Also fit a softmax probe to each layer alone")] = False
     split: Annotated[

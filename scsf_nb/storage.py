@@ -4,13 +4,13 @@
 
 # %% auto #0
 __all__ = ['FORMAT', 'MODEL', 'RESULT', 'REPORT', 'CHECKPOINT', 'Record', 'PathName', 'atomic', 'write_json', 'read_result',
-           'pack', 'unpack', 'require_same_run', 'locked']
+           'pack', 'unpack', 'differences', 'can_resume', 'require_same_run', 'locked']
 
 # %% ../nbs/machinery/14_storage.ipynb #477e476b
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -98,20 +98,32 @@ def _flat(value: Any, prefix: str = "") -> Record:
     return {prefix.removeprefix("recipe.").rstrip("."): value}
 
 
+def differences(held: Record, wanted: Record) -> list[str]:
+    """How a stored run differs from the one described. Keys that `wanted` lacks are not compared."""
+    ours, theirs = _flat(wanted), _flat(held)
+    changed = [key for key in ours if key != "memory_gb" and theirs.get(key) != ours[key]]
+    return [f"{key} was {theirs.get(key)!r}, now {ours[key]!r}" for key in changed]
+
+
+def can_resume(folder: Path, wanted: Record) -> bool:
+    """Whether the folder has a sound checkpoint of this very run."""
+    with suppress(InputError):
+        return not differences(unpack(folder / CHECKPOINT, tensors=False)[1], wanted)
+    return False
+
+
 def require_same_run(folder: Path, wanted: Record) -> None:
-    """Refuse a folder that holds anything but the run described. Keys that `wanted` lacks are not compared."""
+    """Refuse a folder that holds anything but the run described."""
     try:
         held = [read_result(folder)] if (folder / RESULT).exists() else []
         held += [unpack(folder / CHECKPOINT, tensors=False)[1]] if (folder / CHECKPOINT).exists() else []
     except InputError as error:
-        raise InputError(f"{error} Add --overwrite to start afresh.") from None
+        raise InputError(f"{error} Add --overwrite to replace it.") from None
     if not held and (strangers := [name for name in (MODEL, REPORT) if (folder / name).exists()]):
         raise InputError(f"{folder} already has a {strangers[0]}. Choose another folder, or add --overwrite.")
-    ours = _flat(wanted)
-    for theirs in map(_flat, held):
-        if changed := [key for key in ours if key != "memory_gb" and theirs.get(key) != ours[key]]:
-            differences = first_few((f"{key} was {theirs.get(key)!r}, now {ours[key]!r}" for key in changed), 3)
-            raise InputError(f"{folder} holds another run ({differences}). Choose another folder, or add --overwrite.")
+    for record in held:
+        if changed := first_few(differences(record, wanted), 3):
+            raise InputError(f"{folder} holds another run ({changed}). Choose another folder, or add --overwrite.")
 
 
 @contextmanager

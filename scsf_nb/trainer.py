@@ -23,9 +23,9 @@ from .layers import LAYERS, Layer, pool
 from .network import Network, layer_name
 from .pairs import draw_partners, pair_up, responses
 from .preprocess import augment, draw_views, to_float
-from .schedule import Phase, plan, rate_factor
+from .schedule import Phase, base_rate, plan, rate_factor
 from .store import Store
-from .supervised import LabelNetwork, wrong_labels
+from .supervised import LabelNetwork, OnlineClassifier, wrong_labels
 
 # %% ../nbs/method/09_trainer.ipynb #42b2be9d
 def contrast(layer: Layer, x: Tensor, partners: Tensor, method: str) -> Callable[[str | None], Tensor]:
@@ -100,11 +100,11 @@ class Trainer:
         learners: list[tuple[nn.Module, str, float]] = [
             (layer, layer.settings.optimiser, layer.settings.weight_decay) for layer in network.stack
         ]
-        self.online = self.recipe.probe == "online" and bool(self.phases) and isinstance(network, LabelNetwork)
-        if self.online and isinstance(network, LabelNetwork):
-            network.classifier = nn.Linear(network.feature_count, network.classes, bias=False, device=engine.device)
-            nn.init.zeros_(network.classifier.weight)
-            learners.append((network.classifier, self.recipe.layers[-1].optimiser, _CLASSIFIER_DECAY))
+        self.online: OnlineClassifier | None = None
+        if self.recipe.probe == "online" and self.phases and isinstance(network, LabelNetwork):
+            self.online = OnlineClassifier(network.feature_count, network.classes, self.recipe.probe_centre)
+            network.classifier = self.online.to(engine.device)
+            learners.append((self.online, self.recipe.layers[-1].optimiser, _CLASSIFIER_DECAY))
         self.optimisers = [make_optimiser(kind, part.parameters(), decay, engine) for part, kind, decay in learners]
         self.sums = torch.zeros(len(learners), 4, device=engine.device)  # Steps, loss and two more means
 
@@ -118,6 +118,8 @@ class Trainer:
             end += len(phase.steps)
             if self.done < end:
                 yield from self._run(phase, phase.steps[self.done - end :], self.phases[number + 1 :])
+        if self.online:
+            self.network.classifier = self.online.settled()
         self.network.eval()
 
     def settle_untrained(self) -> None:
@@ -132,6 +134,7 @@ class Trainer:
         if self._can_graph():
             take = Graphed(take)
         self.set_modes(phase)
+        rates = list(map(base_rate, self.recipe.layers, (math.prod(size.input) for size in self.network.sizes)))
         for step in steps:
             epoch, position = divmod(step, self.steps_per_epoch)
             if position == 0 or step == steps.start:
@@ -139,7 +142,7 @@ class Trainer:
             places, rows, views, others = (draw[position] for draw in draws)
             for index in phase.learning:
                 factor = rate_factor(self.recipe.layers[index], step, self.steps_per_epoch)
-                set_rate(self.optimisers[index], self.recipe.layers[index].lr * factor)
+                set_rate(self.optimisers[index], rates[index] * factor)
             if self.online:
                 set_rate(self.optimisers[-1], self.recipe.probe_lr * factor)
             take(self.pixels[rows] if cache is None else cache[places + len(self.rows) * views[:, 0]], views, others)
@@ -157,9 +160,14 @@ class Trainer:
     def set_modes(self, phase: Phase) -> None:
         """Put the phase's layers in training mode, and all else in evaluation mode."""
         self.network.eval()
-        for index in phase.learning:
-            self.network.stack[index].train()
-            self.network.objective(index).train()
+        for part in self._learning(phase):
+            part.train()
+
+    def _learning(self, phase: Phase) -> list[nn.Module]:
+        parts = [
+            part for index in phase.learning for part in (self.network.stack[index], self.network.objective(index))
+        ]
+        return [*parts, self.online] if self.online else parts
 
     def _draw(self, stage: int, epoch: int) -> list[Tensor]:
         """For each step: places in `rows`, rows of `pixels`, views, and partners or right and wrong labels."""
@@ -186,10 +194,10 @@ class Trainer:
                 loss, scores, activity = network.objective(index)(z)
                 self._descend(index, loss, *scores.mean((1, 2)))
                 network.objective(index).goodness.update(activity)
-            if self.online and network.classifier:
+            if self.online:
                 with torch.no_grad():
                     features = network.join(list(network.outputs(x))).float()
-                logits = network.classifier(features)
+                logits = self.online(features)
                 accuracy = (logits.argmax(1) == others[0]).float().mean()
                 self._descend(-1, F.cross_entropy(logits, others[0]), accuracy, accuracy)
 
@@ -259,8 +267,8 @@ class Trainer:
             loss, accuracy, _ = means[-1]
             self.history.append({"layer": "classifier", "epoch": epoch + 1, "loss": loss, "accuracy": accuracy})
         self.sums.zero_()
-        for index in phase.learning:  # Each rank's running state saw other images: all take the first rank's
-            for state in self.network.objective(index).buffers():
+        for part in self._learning(phase):  # Each rank's running state saw other images: all take the first rank's
+            for state in part.buffers():
                 state.copy_(self.engine.gather(state[None])[0])
 
     def _finish(self, layers: list[int]) -> None:

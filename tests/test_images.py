@@ -1,5 +1,7 @@
 """The same picture gives the same pixels, from any file or array."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -55,6 +57,10 @@ def test_lossless_files_equal_the_array(tmp_path, image, name, reference):
 @pytest.mark.parametrize(("mode", "name"), [("RGB", "a.JPG"), ("CMYK", "a.jpeg"), ("RGB", "a.webp"), ("RGB", "a.avif")])
 def test_lossy_files_are_close(tmp_path, mode, name):
     assert (stored(tmp_path, PICTURE.convert(mode), name, quality=98) - read(PICTURE)).abs().float().mean() < 3
+
+
+def test_a_turned_heic_is_set_upright():
+    assert (read(Path(__file__).with_name("turned.heic")) - read(PICTURE)).abs().float().mean() < 3
 
 
 def test_lab_is_converted(tmp_path):

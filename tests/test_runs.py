@@ -106,6 +106,23 @@ def test_another_run_never_overwrites_unasked(quick, pets, photos, tmp_path):
     assert not same_weights(quick(pets, out=out, overwrite=True), first)
 
 
+def test_an_overwriting_run_keeps_the_old_one_until_it_ends_and_resumes(quick, tmp_path, monkeypatch):
+    old, step, taken = quick(out=tmp_path), Trainer._step, []
+
+    def stop_once(trainer, *args):
+        taken.append(trainer.done)
+        if len(taken) == 3:
+            raise KeyboardInterrupt
+        step(trainer, *args)
+
+    monkeypatch.setattr(Trainer, "_step", stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        quick(out=tmp_path, seed=1, overwrite=True)
+    assert same_weights(scsf_nb.load(tmp_path, "cpu"), old)
+    assert same_weights(quick(out=tmp_path, seed=1, overwrite=True), quick(seed=1))
+    assert taken[:4] == [0, 1, 2, 1]
+
+
 def test_a_stranger_s_model_is_not_overwritten(quick, tmp_path):
     (tmp_path / "model.safetensors").write_text("mine")
     with pytest.raises(InputError, match="already has"):

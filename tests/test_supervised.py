@@ -21,7 +21,7 @@ from scsf_nb.trainer import Trainer
 
 def test_a_step_matches_the_released_protocol():
     torch.manual_seed(0)
-    recipe = get_recipe("ff-mlp", {"width": 12, "epochs": 1, "lr_width": None, "precision": "float32"})
+    recipe = get_recipe("ff-mlp", {"width": 12, "epochs": 1, "lr_inputs": None, "precision": "float32"})
     network, pixels = LabelNetwork(recipe, (1, 3, 3), 2), torch.randint(256, (6, 3, 3, 1), dtype=torch.uint8)
     labels = torch.arange(6) % 2  # With two classes the wrong label is certain
     before = [[p.detach().double().requires_grad_() for p in layer.parameters()] for layer in network.stack]
