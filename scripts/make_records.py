@@ -37,10 +37,10 @@ for name in PAPER_GOODNESS:
     commands[f"goodness/384/{name}"] = f"{HELD_OUT_MNIST} width=384 steps=300 --goodness {name}"
     commands[f"goodness/2000/{name}"] = f"{HELD_OUT_MNIST} epochs=2 --goodness {name}"
 for data in ("stl10", "cifar10", "mnist", "fashion-mnist"):
-    commands[f"supervised/{data}"] = f"train --data {data} --recipe ff-mlp --energy"
+    commands[f"supervised/{data}"] = f"train --data {data} --recipe ff-mlp" + " --energy" * (data == "stl10")
     commands[f"supervised/{data}-untrained"] = f"train --data {data} --recipe ff-mlp --control untrained"
 commands["released/cifar10"] = f"train --data cifar10 --recipe ff-mlp --set {RELEASED}"
-commands["released/cifar10-frozen"] = f"probe {RUNS}/released/cifar10 --data cifar10 --set probe_lr=0.001"
+commands["released/cifar10-frozen"] = f"probe {RUNS}/released/cifar10 --data cifar10"
 commands["bench"] = "bench"
 
 

@@ -33,8 +33,8 @@ class Hebbian(nn.Module):
 def oja(h: Tensor) -> Tensor:
     """Energy, less a quartic that holds strong units back (eq. 10)."""
     energy = h.square()
-    curved = energy.clamp(max=25)
-    return (energy - 0.01 * curved * (2 * energy - curved)).sum(1)
+    curved = energy.clamp(max=2500)
+    return (energy - 0.0001 * curved * (2 * energy - curved)).sum(1)
 
 # %% ../nbs/goodness/02_biological.ipynb #89907787
 @register_goodness("bcm")

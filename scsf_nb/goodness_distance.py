@@ -10,7 +10,6 @@ __all__ = ['l2_normalized_energy', 'huber_norm', 'TripletMargin', 'tempered_ener
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .goodness import Running, mean_of, register_goodness
@@ -26,7 +25,8 @@ def l2_normalized_energy(h: Tensor) -> Tensor:
 @register_goodness("huber_norm")
 def huber_norm(h: Tensor) -> Tensor:
     """Squares for weak units, and a straight line for strong ones (eq. 4)."""
-    return F.huber_loss(h, h.new_zeros(()).expand_as(h), reduction="none", delta=5.0).sum(1)
+    capped = h.minimum(0.75 * h.amax(1, keepdim=True)).detach()
+    return (capped * (h - capped / 2)).sum(1)  # Its slope is the capped activity, as ρ's is
 
 # %% ../nbs/goodness/01_distance.ipynb #236705c4
 @register_goodness("triplet_margin")
@@ -50,7 +50,7 @@ class TripletMargin(nn.Module):
 @register_goodness("tempered_energy")
 def tempered_energy(h: Tensor) -> Tensor:
     """Energy that grows exponentially at first (eq. 6)."""
-    energy = h.square() / 10
+    energy = h.square() / 100
     curved = energy.clamp(max=1)
     return (curved.exp() - 1 + math.e * (energy - curved)).sum(1)
 
@@ -77,7 +77,7 @@ class SoftmaxEnergyMargin(nn.Module):
         self.rival = Running()
 
     def forward(self, h: Tensor) -> Tensor:
-        return h.square().sum(1) - self.rival.value
+        return h.square().sum(1) - (self.rival.value + h.shape[1]) / 2
 
     def update(self, h: Tensor, is_positive: Tensor) -> None:
         self.rival.absorb(h.square().sum(1).mean())

@@ -6,10 +6,13 @@
 __all__ = ['PAPER_GOODNESS', 'GOODNESS', 'Goodness', 'register_goodness']
 
 # %% ../nbs/goodness/05_gallery.ipynb #15a0db7b
+import re
+
 from . import goodness_biological, goodness_distance, goodness_information, goodness_statistical  # noqa: F401
 from .goodness import GOODNESS, Goodness, register_goodness  # noqa: F401
 
 _all_ = ["GOODNESS", "Goodness", "register_goodness"]
 
 # %% ../nbs/goodness/05_gallery.ipynb #7c2b16da
-PAPER_GOODNESS = [name for name, entry in GOODNESS.entries.items() if entry.built_in and name != "quartic"]
+_EQUATIONS = {name: re.search(r"\(eq\. (\d+)\)", entry.summary) for name, entry in GOODNESS.entries.items()}
+PAPER_GOODNESS = [name for _, name in sorted((int(found[1]), name) for name, found in _EQUATIONS.items() if found)]

@@ -35,7 +35,7 @@ class Decorrelation(nn.Module):
 # %% ../nbs/goodness/04_statistical.ipynb #4e660c9b
 @register_goodness("game_theoretic")
 class GameTheoretic(nn.Module):
-    """Energy, with up to double weight on strong and variable units (eq. 16)."""
+    """Energy, with more weight on strong and variable units (eq. 16)."""
 
     def __init__(self, units: int) -> None:
         super().__init__()
@@ -43,7 +43,7 @@ class GameTheoretic(nn.Module):
 
     def forward(self, h: Tensor) -> Tensor:
         importance = self.mean.value * self.variance.value.sqrt()
-        return h.square() @ (1 + importance / (importance.max() + 1e-8))
+        return h.square() @ (1 + 0.25 * importance / (importance.max() + 1e-8))
 
     def update(self, h: Tensor, is_positive: Tensor) -> None:
         self.mean.absorb(h.mean(0))

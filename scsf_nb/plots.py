@@ -42,14 +42,14 @@ def plot_responses(names: Sequence[str]) -> Figure:
     noise = math.sqrt(2) * torch.randn(201, 100, generator=generator(0)).relu()
     row, sizes = noise[0] / noise[0].square().mean().sqrt(), torch.linspace(0, 1, 60)
     along = sizes.numpy()
-    one_unit = torch.cat([12 * sizes[:, None], row[1:].expand(len(sizes), -1)], 1)
+    one_unit = torch.cat([20 * sizes[:, None], row[1:].expand(len(sizes), -1)], 1)
     figure, axes = _panels(2, 9, 3.2)
     for name in ("sum_of_squares", *names):
         goodness = Goodness(name, 100)
         goodness.update(noise[1:])
         style: dict[str, Any] = {"color": "black", "linestyle": ":", "zorder": 3} if name == "sum_of_squares" else {}
         axes[0].plot(2 * along, goodness.eval()(2 * sizes[:, None] * row).numpy(), label=name, **style)
-        axes[1].plot(12 * along, goodness(one_unit).numpy(), **style)
+        axes[1].plot(20 * along, goodness(one_unit).numpy(), **style)
     axes[0].set(xlabel="Root mean square of the row", ylabel="Goodness")
     axes[1].set(xlabel="Activity of one unit")
     figure.legend(loc="outside right center", frameon=False, fontsize=9)

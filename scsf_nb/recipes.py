@@ -39,7 +39,6 @@ _OURS: dict[str, Any] = {
     "power": [1, 1, 1.5],
     "pool": ["max 4/2/1", "max 4/2/1", "avg 2/2/0"],
     "loss_pool": [None, "max 3/2/1", "max 3/2/1"],
-    "readout": [4, 3, 3],
     "goodness": "quartic",
     "gain": 0.8,
     "positive_threshold": [0.2, 2.75, 2.75],
@@ -52,6 +51,7 @@ _define(
     "Label-free features at about 32 pixels, in minutes on a CPU (the default)",
     **_OURS,
     width=[96, 384, 1536],
+    readout=[4, 3, 3],
     steps=[500, 500, 1000],
 )
 _define(
@@ -59,7 +59,9 @@ _define(
     "A narrow `fast` that learns the shipped sample in seconds",
     **_OURS,
     flip=False,
-    width=[32, 128, 256],
+    width=[24, 96, 192],
+    readout=[0, 3, 3],
+    probe_epochs=40,
     steps=[200, 200, 200],
 )
 
@@ -162,7 +164,7 @@ _define(
     optimiser="sgd",
     weight_decay=3e-4,
     lr_schedule="late",
-    lr_inputs=500,
+    lr_inputs=1200,
     epochs=20,
     probe="online",
     probe_lr=1e-2,

@@ -46,8 +46,7 @@ def rate_factor(settings: LayerSettings, step: int, steps_per_epoch: int) -> flo
         return 1 - step / total
     if settings.lr_schedule == "step":
         return settings.lr_factor ** ((step + 1) // settings.lr_every)
-    epoch, epochs = step // steps_per_epoch, -(-total // steps_per_epoch)
-    return min(1, 2 * (1 + epochs - epoch) / epochs)
+    return min(1, (21 - 20 * step // total) / 10)
 
 
 def base_rate(settings: LayerSettings, inputs: int) -> float:

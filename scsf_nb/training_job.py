@@ -64,7 +64,6 @@ class TrainingJob:
         network.preprocess.fit(lambda: map(to_float, trainer.pixels.batches(batch, measured)))
         if network.recipe.filters == "patches":
             sample_patch_filters(network, to_float(trainer.pixels[images(_PATCH_VALUES)]))
-        network.place(trainer.engine)
         trainer.settle_untrained()
 
     def _save(self) -> None:

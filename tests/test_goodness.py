@@ -14,6 +14,7 @@ from scsf_nb.goodness_gallery import PAPER_GOODNESS, Goodness
 N = 150
 EARLIER, LAST = (3 * torch.randn(2, 64, N, dtype=torch.float64, generator=generator(0)) + 1).relu().numpy()
 ROWS = (3 * torch.randn(6, N, dtype=torch.float64, generator=generator(1))).relu()
+ROWS[0, 0] = 60  # Past every function's bend
 NEGATIVES, COVARIANCE = LAST[32:], np.cov(LAST.T, bias=True)
 
 
@@ -50,7 +51,7 @@ def nt_xent(h):
 
 def game_theoretic(h):
     importance = MEAN * np.sqrt(running(lambda rows: rows.var(0)))
-    return sum(h**2 * (1 + importance / importance.max()))
+    return sum(h**2 * (1 + importance / importance.max() / 4))
 
 
 def whitened(h):
@@ -70,13 +71,13 @@ def pca(h):
 LITERAL = {
     "sum_of_squares": energy,
     "l2_normalized_energy": lambda h: energy(h / (math.sqrt(energy(h)) + math.sqrt(N))),
-    "huber_norm": lambda h: sum(x**2 / 2 if x <= 5 else 5 * (x - 2.5) for x in h),
+    "huber_norm": lambda h: sum(x**2 / 2 if x <= (delta := 0.75 * h.max()) else delta * (x - delta / 2) for x in h),
     "triplet_margin": lambda h: energy(h) + 0.1 * N * math.tanh((energy(h - NEGATIVE) - energy(h - POSITIVE)) / N),
-    "tempered_energy": lambda h: sum(math.exp(x**2 / 10) if x**2 <= 10 else math.e * x**2 / 10 for x in h) - N,
+    "tempered_energy": lambda h: sum(math.exp(x**2 / 100) if x**2 <= 100 else math.e * x**2 / 100 for x in h) - N,
     "outlier_trimmed_energy": trimmed,
-    "softmax_energy_margin": lambda h: energy(h) - SQUARES.sum(),
+    "softmax_energy_margin": lambda h: energy(h) - (SQUARES.sum() + N) / 2,
     "hebbian": lambda h: energy(h - MEAN),
-    "oja": lambda h: sum(x**2 - 0.01 * x**4 if x**2 <= 25 else 18.75 + (x**2 - 25) / 2 for x in h),
+    "oja": lambda h: sum(x**2 - 0.0001 * x**4 if x**2 <= 2500 else 1875 + (x**2 - 2500) / 2 for x in h),
     "bcm": lambda h: energy(h) + sum(h**2 * np.clip(0.01 * (h**2 - SQUARES), -0.5, 0.5)),
     "info_nce": info_nce,
     "predictive_coding": lambda h: energy(h) - 0.1 * energy(h - MEAN),
