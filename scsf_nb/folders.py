@@ -32,7 +32,7 @@ class Listing:
     @property
     def notes(self) -> list[str]:
         kinds = first_few(f"{count:,} {kind}" for kind, count in self.passed_over.most_common())
-        notes = [f"Passed over {self.passed_over.total():,} entries that are not images: {kinds}."] * bool(kinds)
+        notes = [f"Entries passed over as not images: {self.passed_over.total():,} ({kinds})."] * bool(kinds)
         return notes + [f"Passed over folders without images: {first_few(self.empty)}."] * bool(self.empty)
 
 

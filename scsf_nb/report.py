@@ -17,14 +17,13 @@ import jinja2
 import numpy as np
 import torch
 import torch.nn.functional as F
-from matplotlib.figure import Figure
 from PIL import Image
 from torch import Tensor
 
 from .errors import InputError
 from .features import inference_batch
 from .inputs import Loaded, load_part, open_data
-from .plots import goodness_of_pairs, plot_filters, plot_goodness, plot_history
+from .plots import Plot, goodness_of_pairs, plot_filters, plot_goodness, plot_history
 from .preprocess import to_float
 from .runs import Run
 from .splits import split_data
@@ -85,10 +84,10 @@ _SCORES = {
 _MOST_CLASSES, _MOST_VALUES = 20, 1_000_000
 
 
-def _embedded(picture: Figure | Tensor) -> str:
+def _embedded(picture: Plot | Tensor) -> str:
     file = io.BytesIO()
-    if isinstance(picture, Figure):
-        picture.savefig(file, format="png", dpi=110)
+    if isinstance(picture, Plot):
+        file.write(picture._repr_png_())
     else:
         Image.fromarray((picture if picture.shape[2] == 3 else picture[..., 0]).cpu().numpy()).save(file, "png")
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
@@ -128,6 +127,7 @@ def _figures(run: Run, pixels: Tensor, targets: Tensor) -> list[tuple[str, str, 
         scores = torch.cat([goodness_of_pairs(model, to_float(x), run.engine, y) for x, y in batches], 2)
         kinds = ("its own label", "a wrong one") if supervised else ("itself", "another image")
         text = "A positive pairs an image with {}, and a negative with {}. Learning pulls the two apart.".format(*kinds)
+        text += " Part of the gap is there even with random filters." * (not supervised)
         figures.append(("Goodness", text, plot_goodness(scores)))
     if any(row["epoch"] > 1 for row in run.result["history"]):
         figures.append(("Training", "Each layer has a loss of its own.", plot_history(run.result)))

@@ -44,7 +44,7 @@ def test_clutter_is_neither_image_nor_class(pets, photos):
         (pets / name).touch()
     (pets / "predictions.csv").write_text("file,label,score\ncat/cat0.png,dog,0.9\n")
     assert splits(pets) == clean
-    assert "Passed over 8 entries" in open_data(pets).notes[0]
+    assert "not images: 8 " in open_data(pets).notes[0]
 
 
 def test_a_flat_folder_learns_features_and_skips_the_probe(quick, photos):
