@@ -12,7 +12,7 @@ import shlex
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -65,12 +65,12 @@ class _Job:
     overwrite: bool
     progress: bool
     layers_from: str | None = None  # The digest of a re-probed run's layers
+    started: float = field(default_factory=time.perf_counter)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.seed, Integral) and 0 <= self.seed < 2**32):
             raise InputError(f"The seed must be a whole number from 0 to 4294967295, not {self.seed!r}.")
         self.seed = int(self.seed)
-        self.started = time.perf_counter()
         self.progress = self.progress and self.engine.rank == 0
         self.result: Record = {
             "format": FORMAT,
@@ -134,7 +134,7 @@ class _Job:
             from scsf_nb.report import render  # matplotlib is slow to import
 
             if write:
-                run.write(self.folder)
+                run.write(self.folder, self.overwrite)
             if not (self.folder / REPORT).exists():
                 render(run, images, self.folder / REPORT)
         return run

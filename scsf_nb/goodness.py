@@ -7,6 +7,7 @@ __all__ = ['GOODNESS', 'UPDATE_ROWS', 'register_goodness', 'sum_of_squares', 'qu
 
 # %% ../nbs/method/04_goodness.ipynb #795c9b4f
 import copy
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -80,7 +81,8 @@ class Goodness(nn.Module):
 # %% ../nbs/method/04_goodness.ipynb #ea3db58b
 def _instance(function: Any, units: int) -> Callable[[Tensor], Tensor]:
     if isinstance(function, type):
-        takes_units = getattr(getattr(function.__init__, "__code__", None), "co_argcount", 1) > 1  # type: ignore[misc]
+        first = next(iter(inspect.signature(function).parameters.values()), None)
+        takes_units = first and first.kind is not first.VAR_POSITIONAL and first.default is first.empty
         function = function(units) if takes_units else function()
     else:
         function = copy.deepcopy(function)  # Layers must not share the state of a registered instance

@@ -28,6 +28,8 @@ from .store import cache_folder
 # %% ../nbs/machinery/08_image_files.ipynb #cf4dd0c1
 _EXTENSIONS = "avif bmp gif heic heif jfif jp2 jpe jpeg jpg pbm pgm png pnm ppm tga tif tiff webp"
 SUFFIXES = frozenset(f".{extension}" for extension in _EXTENSIONS.split())
+# Pillow knows more, but some of them run other programs.
+_FORMATS = ("JPEG", "PNG", "HEIF", "AVIF", "BMP", "GIF", "JPEG2000", "PPM", "TIFF", "WEBP", "TGA")
 MAX_PIXELS = 250_000_000  # Above the 200 million of the largest phone cameras
 
 
@@ -44,6 +46,8 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
 
 def as_rgb(image: Image.Image) -> Tensor:
     """Upright sRGB bytes, as height × width × 3."""
+    if (image.mode, image.format) == ("I", "TIFF"):
+        raise ValueError("it holds signed or 32-bit integers, which have no agreed white")
     image = ImageOps.exif_transpose(image)
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
@@ -60,7 +64,7 @@ def as_rgb(image: Image.Image) -> Tensor:
 
 def _decode(shape: tuple[int, ...], path: Path) -> bytes:
     try:
-        with Image.open(path) as image:
+        with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"it has {image.width}×{image.height} pixels, over the limit of {MAX_PIXELS:,}")
             return conform(as_rgb(image)[None], shape).numpy().tobytes()

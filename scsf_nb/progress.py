@@ -24,7 +24,7 @@ def say(notes: Iterable[str]) -> None:
 
 
 def bar(total: float, description: str, shown: bool) -> "tqdm[Any]":
-    """A bar with the time spent and the time left. In a log file it is redrawn twice a minute."""
+    """A bar with the time spent and the time left. In a log file it is redrawn every ten seconds."""
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     return tqdm(
         desc=description,
@@ -33,7 +33,8 @@ def bar(total: float, description: str, shown: bool) -> "tqdm[Any]":
         leave=False,
         smoothing=0,
         miniters=0,
-        mininterval=0.3 if watched else 30,
+        delay=0.3,
+        mininterval=0.3 if watched else 10,
         maxinterval=60,
         bar_format="{desc:<12}{percentage:3.0f}%|{bar}| {elapsed}, about {remaining} left",
     )

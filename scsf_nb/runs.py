@@ -145,9 +145,9 @@ class Run:
         with locked(Path(folder)):
             if not overwrite:
                 require_same_run(Path(folder), identity(self.result))
-            self.write(Path(folder))
+            self.write(Path(folder), overwrite)
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, overwrite: bool) -> None:
         """`save`, for a caller that already holds the folder."""
         packed = pack(self.model.state_dict())
         self.result["model"]["sha256"] = hashlib.sha256(packed).hexdigest()
@@ -156,7 +156,8 @@ class Run:
             file.flush()
             write_json(folder / RESULT, self.result)
         (folder / CHECKPOINT).unlink(missing_ok=True)
-        (folder / REPORT).unlink(missing_ok=True)
+        if overwrite:
+            (folder / REPORT).unlink(missing_ok=True)
 
 
 def _opened(images: Any) -> Source:

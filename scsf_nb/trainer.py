@@ -98,7 +98,8 @@ class Trainer:
         self.epoch_ended = False
 
         learners: list[tuple[nn.Module, str, float]] = [
-            (layer, layer.settings.optimiser, layer.settings.weight_decay) for layer in network.stack
+            (nn.ModuleList([layer, objective]), layer.settings.optimiser, layer.settings.weight_decay)
+            for layer, objective in zip(network.stack, network.objectives, strict=True)
         ]
         self.online: OnlineClassifier | None = None
         if self.recipe.probe == "online" and self.phases and isinstance(network, LabelNetwork):
@@ -164,7 +165,7 @@ class Trainer:
             part.train()
 
     def _learning(self, phase: Phase) -> list[nn.Module]:
-        parts = [
+        parts: list[nn.Module] = [
             part for index in phase.learning for part in (self.network.stack[index], self.network.objective(index))
         ]
         return [*parts, self.online] if self.online else parts

@@ -27,7 +27,9 @@ def test_the_results_page_shows_what_the_records_hold(monkeypatch):
 
 def test_the_readmes_figures_are_the_records():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    rows = re.findall(r"^\|.*?\| \[([\d.]+)%\]\(results/(\S+)\.json\) \| \[([\d.]+)%\]\(results/(\S+)\.json\)", readme, re.M)
+    rows = re.findall(
+        r"^\|.*?\| \[([\d.]+)%\]\(results/(\S+)\.json\) \| \[([\d.]+)%\]\(results/(\S+)\.json\)", readme, re.M
+    )
     assert 2 * len(rows) == readme.count("%](") > 0
     for row in rows:
         for figure, name in (row[:2], row[2:]):

@@ -110,7 +110,14 @@ def test_bad_files_are_named(tmp_path, monkeypatch):
     (tmp_path / "empty.png").touch()
     monkeypatch.setattr(image_files, "MAX_PIXELS", 3000)
     PICTURE.resize((100, 100)).save(tmp_path / "huge.png")
-    for name, cause in (("cut.jpg", "truncated"), ("empty.png", "cannot identify"), ("huge.png", "over the limit")):
+    GREY.convert("I").save(tmp_path / "wide.tif")
+    causes = {
+        "cut.jpg": "truncated",
+        "empty.png": "cannot identify",
+        "huge.png": "over the limit",
+        "wide.tif": "32-bit",
+    }
+    for name, cause in causes.items():
         with pytest.raises(InputError, match=f"{name}.*{cause}"):
             read(tmp_path / name)
 

@@ -13,10 +13,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import same_weights
 
 import scsf_nb
 from scsf_nb import InputError, training_job
+from scsf_nb.goodness_gallery import GOODNESS
 from scsf_nb.storage import locked
 from scsf_nb.trainer import Trainer
 
@@ -152,6 +154,33 @@ def test_format_1_runs_still_open(name, sample, tmp_path):
     run = scsf_nb.load(shutil.copytree(stored, tmp_path / name), "cpu")
     assert run.result == json.loads((stored / "result.json").read_text())
     np.testing.assert_allclose(run.probabilities(sample["x_test"][:4]), np.load(stored / "expected.npy"), atol=1e-4)
+
+
+def test_a_users_module_keeps_its_state_and_must_be_registered_to_load(quick, tmp_path):
+    @scsf_nb.register_goodness("counting")
+    class Counting(torch.nn.Module):
+        def __init__(self, power=3):
+            super().__init__()
+            self.power, self.gain = power, torch.nn.Parameter(torch.ones(()))
+            self.register_buffer("updates", torch.zeros(()))
+
+        def forward(self, h):
+            return self.gain * h.pow(self.power).sum(1)
+
+        def update(self, h, is_positive):
+            self.updates += 1
+
+    quick(goodness="counting", out=tmp_path)
+    function = scsf_nb.load(tmp_path).model.objective(0).goodness.function
+    assert (function.power, function.updates) == (3, 6) and function.gain != 1
+    del GOODNESS.entries["counting"]
+    with pytest.raises(InputError, match=r"'counting', which is not imported\. Add --import test_runs"):
+        scsf_nb.load(tmp_path)
+
+
+def test_saving_a_run_over_itself_keeps_its_report(quick, tmp_path):
+    quick(out=tmp_path).save(tmp_path)
+    assert (tmp_path / "report.html").exists()
 
 
 def test_a_new_probe_keeps_the_layers(quick, pets, tmp_path):

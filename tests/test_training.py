@@ -11,7 +11,9 @@ from scsf_nb import InputError
 from scsf_nb.engine import Engine
 from scsf_nb.goodness_gallery import PAPER_GOODNESS
 from scsf_nb.measure import training_step
+from scsf_nb.probes import ridge_path
 from scsf_nb.recipes import RECIPES, departures, get_recipe
+from scsf_nb.store import Store
 from scsf_nb.trainer import Trainer
 
 
@@ -122,6 +124,20 @@ def test_every_recipe_runs_and_records_its_departures(quick, name):
 )
 def test_probes_and_controls_beat_chance_by_far(quick, options):
     assert quick(probe_epochs=20, **options).result["test_accuracy"] > 0.6
+
+
+@pytest.mark.parametrize("method", ["scsf", "scff"])
+def test_dense_layers_learn_without_labels(quick, method):
+    history = quick(kind="dense", width=64, epochs=5, method=method).result["history"]
+    assert history[4]["loss"] < history[0]["loss"]
+
+
+def test_ridge_built_in_blocks_is_the_textbook_answer():
+    x, y = torch.randn(1200, 1100, generator=torch.Generator().manual_seed(0)), torch.eye(2).repeat(600, 1)
+    centred = (x - x.mean(0)).double()
+    gram = centred.T @ centred
+    expected = torch.linalg.solve(gram + gram.diagonal().mean() * torch.eye(1100), centred.T @ y.double())
+    assert relative_gap(next(ridge_path(Store.of(x), torch.arange(1200), y, (1.0,))).weight, expected.T) < 1e-4
 
 
 def test_validation_never_reads_the_test_set(quick, sample):
