@@ -10,7 +10,6 @@ import base64
 import io
 import string
 from collections import Counter
-from dataclasses import replace
 from typing import Any
 
 import jinja2
@@ -111,9 +110,9 @@ def _neighbours(run: Run, pixels: Tensor, targets: Tensor) -> list[list[tuple[st
     )
     features = F.normalize(features - features.mean(0), dim=1)
     likeness = (features[:6] @ features.T).fill_diagonal_(2)  # Each row starts with the image itself
-    names = [*run.classes, "no label"]
+    names = dict(enumerate(run.classes))
     rows = likeness.topk(min(8, len(pixels))).indices.tolist()
-    return [[(_embedded(pixels[n]), names[targets[n]]) for n in row] for row in rows]
+    return [[(_embedded(pixels[n]), names.get(int(targets[n]), "no label")) for n in row] for row in rows]
 
 
 def _figures(run: Run, pixels: Tensor, targets: Tensor) -> list[tuple[str, str, str]]:
@@ -162,7 +161,6 @@ def write_report(run: Run, data: Any, path: PathName, control: Run | None = None
     if run.classes and found.classes != run.classes:
         raise InputError(f"{found.name} has other classes than this run. Give the data it was trained on.")
     part = found.scored or found.train
-    part = part if run.classes else replace(part, targets=np.full(len(part), -1))
     render(
         run,
         load_part(part.where(np.arange(0, len(part), -(-len(part) // 1000))), run.model.shape, run.engine),

@@ -140,6 +140,14 @@ def test_ridge_built_in_blocks_is_the_textbook_answer():
     assert relative_gap(next(ridge_path(Store.of(x), torch.arange(1200), y, (1.0,))).weight, expected.T) < 1e-4
 
 
+@pytest.mark.parametrize("recipe", ["small", "ff-mlp"])
+@pytest.mark.parametrize("options", [{"probe": "none"}, {"probe": "none", "per_layer": True}, {"epochs": 0}, {"limit": 10}])
+def test_runs_without_a_probe_or_a_step_are_saved_with_a_report(quick, tmp_path, recipe, options):
+    run = quick(recipe=recipe, out=tmp_path, **options)
+    assert same_weights(run, scsf_nb.load(tmp_path, "cpu"))
+    assert "Nearest neighbours" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
 def test_validation_never_reads_the_test_set(quick, sample):
     broken = {"x_train": sample["x_train"][:300], "y_train": sample["y_train"][:300], "x_test": "no", "y_test": "no"}
     result = quick(broken, split="validation").result
