@@ -89,6 +89,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                 'scsf_nb.engine.Engine.graphs': ('machinery/engine.html#engine.graphs', 'scsf_nb/engine.py'),
                                 'scsf_nb.engine.Engine.keeping_casts': ('machinery/engine.html#engine.keeping_casts', 'scsf_nb/engine.py'),
                                 'scsf_nb.engine.Engine.layout': ('machinery/engine.html#engine.layout', 'scsf_nb/engine.py'),
+                                'scsf_nb.engine.Engine.meet': ('machinery/engine.html#engine.meet', 'scsf_nb/engine.py'),
                                 'scsf_nb.engine.Engine.of': ('machinery/engine.html#engine.of', 'scsf_nb/engine.py'),
                                 'scsf_nb.engine.Engine.wait': ('machinery/engine.html#engine.wait', 'scsf_nb/engine.py'),
                                 'scsf_nb.engine.Graphed': ('machinery/engine.html#graphed', 'scsf_nb/engine.py'),

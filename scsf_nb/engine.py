@@ -130,6 +130,11 @@ class Engine:
         dist.all_gather(parts, rows)
         return torch.cat(parts)
 
+    def meet(self) -> None:
+        """Wait for the other ranks."""
+        if self.ranks > 1:
+            dist.barrier()
+
     def describe(self) -> dict[str, Any]:
         """The hardware, for a record."""
         name = platform.processor() or platform.machine()

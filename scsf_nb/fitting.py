@@ -137,6 +137,7 @@ class _Job:
                 run.write(self.folder, self.overwrite)
             if not (self.folder / REPORT).exists():
                 render(run, images, self.folder / REPORT)
+        self.engine.meet()  # No rank may exit, or load the run, before it is written
         return run
 
     def timed(self, train: float, probe: float, earlier: float = 0) -> Record:

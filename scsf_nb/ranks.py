@@ -10,6 +10,7 @@ import atexit
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch.distributed as dist
@@ -29,6 +30,8 @@ def _join() -> tuple[int, int]:
         and "RANK" in os.environ
         and int(os.environ.get("WORLD_SIZE", 1)) > 1
     ):
+        # Imported later, as optimisers do, it would keep the group's threads alive while Python shuts down.
+        import_module("torch._dynamo")
         dist.init_process_group("cpu:gloo,cuda:nccl" if dist.is_nccl_available() and cuda.is_available() else "gloo")
         atexit.register(dist.destroy_process_group)
     return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)

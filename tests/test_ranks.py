@@ -16,6 +16,7 @@ from safetensors.torch import save_file
 rank = os.environ["RANK"]
 for name, more in (("small", {{}}), ("ff-mlp", {{"goodness": "bcm"}})):
     run = scsf_nb.fit("sample", name, out=name, **{SETTINGS}, **more)
+    assert scsf_nb.load(name).result["test_accuracy"] == run.result["test_accuracy"]
     save_file({{key: value.contiguous() for key, value in run.model.state_dict().items()}}, f"{{name}}{{rank}}")
 table = scsf_nb.compare("sample", [{{"lr": 0.01}}], seeds=2, limit=100, width=8, epochs=1, device="cpu", out="sweep")
 pathlib.Path(f"table{{rank}}").write_text(str(table))

@@ -141,7 +141,9 @@ def test_ridge_built_in_blocks_is_the_textbook_answer():
 
 
 @pytest.mark.parametrize("recipe", ["small", "ff-mlp"])
-@pytest.mark.parametrize("options", [{"probe": "none"}, {"probe": "none", "per_layer": True}, {"epochs": 0}, {"limit": 10}])
+@pytest.mark.parametrize(
+    "options", [{"probe": "none"}, {"probe": "none", "per_layer": True}, {"epochs": 0}, {"limit": 10}]
+)
 def test_runs_without_a_probe_or_a_step_are_saved_with_a_report(quick, tmp_path, recipe, options):
     run = quick(recipe=recipe, out=tmp_path, **options)
     assert same_weights(run, scsf_nb.load(tmp_path, "cpu"))
