@@ -132,5 +132,5 @@ def plot_history(result: dict[str, Any]) -> Plot:
     for axis in axes:
         axis.set(xlabel="Epoch")
         axis.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axis.legend(frameon=False, fontsize=9)
+        axis.legend(frameon=False, fontsize=8, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
     return figure

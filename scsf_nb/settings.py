@@ -68,7 +68,7 @@ class LayerSettings(BaseModel):
     lr_every: Annotated[_Count, _about("For `step`: steps between two such cuts")] = 1000
     lr_inputs: Annotated[_Count | None, _Optional, _about("If set, multiplies the rate by this over the inputs")] = None
     epochs: Annotated[_Length, _about("Passes over the data; 0 leaves the layer untrained")] = 1
-    steps: Annotated[_Length, _about("In place of epochs. On a small set: at most 10 epochs or 100 steps")] = None
+    steps: Annotated[_Length, _about("In place of epochs. A small set cuts it to 10 epochs, but not below 100")] = None
     waits: Annotated[bool, _about("In joint training, start only when the layers below have finished")] = False
 
     @model_validator(mode="after")
