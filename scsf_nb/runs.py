@@ -20,15 +20,13 @@ from .arrays import Array, Label, Source
 from .engine import Engine, seeded
 from .errors import InputError
 from .features import inference_batch
-from .goodness_gallery import GOODNESS
 from .image_files import FileSource
 from .inputs import open_images
-from .layers import LAYERS
-from .network import Network
+from .network import Network, named_code
 from .outputs import write_csv, write_features, write_onnx
 from .preprocess import to_float
 from .progress import bar, say
-from .registry import Entry, Registry, import_spec
+from .registry import Entry, import_spec
 from .settings import Recipe
 from scsf_nb.storage import (
     CHECKPOINT,
@@ -182,20 +180,16 @@ def identity(result: Record) -> Record:
     return same | {"data": {"fingerprint": result["data"]["fingerprint"]}}
 
 # %% ../nbs/machinery/17_runs.ipynb #9cf64377
-def _named(recipe: Recipe) -> list[tuple[Registry, str]]:
-    return [pair for layer in recipe.layers for pair in ((GOODNESS, layer.goodness), (LAYERS, layer.kind))]
-
-
 def users_code(recipe: Recipe) -> Record:
     """What to import for each of the recipe's names that is not built in. An unknown name is refused."""
-    entries: dict[str, Entry] = {name: registry.find(name) for registry, name in _named(recipe)}
+    entries: dict[str, Entry] = {name: registry.find(name) for registry, name in named_code(recipe)}
     return {
         name: {"import": entry.spec, "digest": entry.digest} for name, entry in entries.items() if not entry.built_in
     }
 
 
 def _require_code(folder: Path, recipe: Recipe, code: Record) -> None:
-    for registry, name in _named(recipe):
+    for registry, name in named_code(recipe):
         entry = registry.known(name)
         if entry and not entry.built_in and name not in code:
             raise InputError(f"{folder} uses the built-in {registry.what} {name!r}, which has been redefined here.")
@@ -248,6 +242,6 @@ def _import_code(recipe: Recipe, specs: Iterable[str]) -> None:
     """Import the modules that the user named, and resolve the recipe's `module:name` entries in them."""
     for spec in specs:
         import_spec(spec)
-        for registry, name in _named(recipe):
+        for registry, name in named_code(recipe):
             if ":" in name and name.partition(":")[0] == spec.partition(":")[0]:
                 registry.find(name)

@@ -18,9 +18,8 @@ from torch import Tensor, nn
 from .engine import Engine, Graphed, generator, make_optimiser, set_rate
 from .errors import InputError
 from .features import in_batches
-from .goodness import GOODNESS
-from .layers import LAYERS, Layer, pool
-from .network import Network, layer_name
+from .layers import Layer, pool
+from .network import Network, layer_name, named_code
 from .pairs import draw_partners, pair_up, responses
 from .preprocess import augment, draw_views, to_float
 from .schedule import Phase, base_rate, plan, rate_factor
@@ -216,7 +215,7 @@ class Trainer:
         self.sums[index] += torch.stack([torch.ones_like(loss), loss.detach(), *means])
 
     def _can_graph(self) -> bool:
-        entries = [e for layer in self.recipe.layers for e in (LAYERS.find(layer.kind), GOODNESS.find(layer.goodness))]
+        entries = [registry.find(name) for registry, name in named_code(self.recipe)]
         safe = all(entry.built_in and getattr(entry.value, "graphable", True) for entry in entries)
         return safe and self.engine.graphs and self.engine.ranks == 1
 
