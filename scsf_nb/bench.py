@@ -172,7 +172,7 @@ def _measured(case: Case, plain: bool, device: str | None, quick: bool, rates: d
     recipe = get_recipe(case.recipe, case.settings | ({"width": 8} if quick else {}))
     if plain:
         recipe = recipe.changed({"tuned": False, "method": recipe.method.replace("scsf", "scff")})
-    engine, patience = Engine.of(recipe, device), 0 if quick else 1.0
+    engine, patience = Engine.of(recipe, device), 0 if quick else 1.0 if pick_device(device).type == "cpu" else 0.1
     precision = engine.describe()["precision"]
     if precision not in rates:
         rates[precision] = matrix_rate(engine, patience)

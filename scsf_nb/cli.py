@@ -166,7 +166,7 @@ def _parser() -> argparse.ArgumentParser:
     train("--recipe", default="fast", help="a name from `scsf list recipes` or a .toml file (default: fast)")
     train("--method", choices=["scsf", "scff", "scff-postnorm"])
     train("--goodness", help="a name from `scsf list goodness`, or module:name")
-    train("--control", choices=["untrained", "patches"], help="run a control that takes no step")
+    train("--control", choices=["untrained", "patches", "backprop"], help="run a control instead")
     train("--energy", action="store_true", help="record energy and emissions")
     for add in (train, embed, predict, export, probe):
         add("--import", dest="imports", action="append", default=[], metavar="MODULE", help="your functions or layers")

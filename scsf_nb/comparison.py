@@ -7,7 +7,6 @@ __all__ = ['Row', 'Comparison', 'compare']
 
 # %% ../nbs/machinery/26_comparison.ipynb #abfbf890
 import hashlib
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +22,7 @@ from .recipes import RecipeLike, get_recipe
 from .runs import users_code
 from .settings import LayerSettings, Recipe
 from .storage import PathName, Record
-from .tables import as_html, markdown
+from .tables import as_html, markdown, spread
 from .trainer import Diverged
 
 # %% ../nbs/machinery/26_comparison.ipynb #70e1335b
@@ -35,13 +34,6 @@ class Row:
     trained: list[Record]  # A record for each seed that finished
     untrained: list[Record]
     diverged: int
-
-
-def _spread(values: Sequence[float | None], factor: float = 100, digits: int = 2) -> str:
-    found = [factor * value for value in values if value is not None]
-    if not found:
-        return "not run"
-    return f"{statistics.mean(found):.{digits}f}" + (f" ± {statistics.stdev(found):.{digits}f}" if found[1:] else "")
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,9 +50,9 @@ class Comparison:
         columns = {"Variant": [row.name for row in self.rows]}
         for key, name in scores.items():
             if any(record[key] is not None for record in records):
-                columns[f"{name}, {self.split} %"] = [_spread([r[key] for r in row.trained]) for row in self.rows]
-                columns[f"{name}, untrained %"] = [_spread([r[key] for r in row.untrained]) for row in self.rows]
-        columns["Training s"] = [_spread([r["seconds"]["train"] for r in row.trained], 1, 1) for row in self.rows]
+                columns[f"{name}, {self.split} %"] = [str(spread(r[key] for r in row.trained)) for row in self.rows]
+                columns[f"{name}, untrained %"] = [str(spread(r[key] for r in row.untrained)) for row in self.rows]
+        columns["Training s"] = [str(spread((r["seconds"]["train"] for r in row.trained), 1, 1)) for row in self.rows]
         columns["Seeds"] = [
             str(len(row.trained)) + f" ({row.diverged} diverged)" * bool(row.diverged) for row in self.rows
         ]
@@ -137,4 +129,4 @@ def compare(
 
 
 def _key(recipe: Recipe) -> str:
-    return hashlib.sha256(recipe.model_dump_json(exclude={"memory_gb"}).encode()).hexdigest()[:10]
+    return hashlib.sha256(recipe.model_dump_json(exclude={"memory_gb", "compile"}).encode()).hexdigest()[:10]

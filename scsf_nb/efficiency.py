@@ -7,10 +7,10 @@ __all__ = ['forward_pass', 'backprop_step']
 
 # %% ../nbs/machinery/28_efficiency.ipynb #4c50ba21
 import torch
-import torch.nn.functional as F
 
-from .engine import Engine, make_optimiser
-from .measure import Work, fresh_network, random_pixels
+from .controls import as_control
+from .engine import Engine
+from .measure import Work, fresh_network, random_pixels, training_step
 from .pairs import pair_up, responses
 from .preprocess import Shape, to_float
 from .settings import Recipe
@@ -26,15 +26,4 @@ def forward_pass(recipe: Recipe, shape: Shape, engine: Engine, batch: int) -> Wo
 # %% ../nbs/machinery/28_efficiency.ipynb #a9f0e3d0
 def backprop_step(recipe: Recipe, shape: Shape, engine: Engine) -> Work:
     """One end-to-end step through all layers and a linear classifier."""
-    network = fresh_network(recipe, shape, engine).train()
-    classifier = network.classifier = torch.nn.Linear(network.feature_count, 10, device=engine.device)
-    optimiser = make_optimiser("adamw", network.parameters(), 0.0, engine)
-    images = to_float(random_pixels(recipe.batch_size, shape).to(engine.device))
-    labels = torch.arange(len(images), device=engine.device) % 10
-
-    def step() -> None:
-        F.cross_entropy(classifier(network(images, engine).float()), labels).backward()
-        optimiser.step()
-        optimiser.zero_grad()
-
-    return step
+    return training_step(as_control(recipe, "backprop"), shape, engine)

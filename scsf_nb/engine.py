@@ -4,10 +4,11 @@
 
 # %% auto #0
 __all__ = ['pick_device', 'has_bfloat16', 'total_memory', 'Engine', 'peak_memory_gb', 'versions', 'generator', 'seeded',
-           'Graphed', 'make_optimiser', 'set_rate']
+           'Graphed', 'Lanes', 'compiled', 'make_optimiser', 'set_rate']
 
 # %% ../nbs/machinery/05_engine.ipynb #b9b26877
 import ctypes
+import math
 import os
 import platform
 import sys
@@ -91,7 +92,8 @@ class Engine:
         dtype = torch.bfloat16 if native or recipe.precision == "bfloat16" else torch.float32
         if recipe.tuned:
             _reuse_freed_memory()
-        return cls(chosen, dtype, recipe.tuned, min(int(recipe.memory_gb * 1e9), total_memory(chosen) // 3))
+        most = recipe.memory_gb or (math.inf if chosen.type == "cuda" else 5.5)
+        return cls(chosen, dtype, recipe.tuned, int(min(most * 1e9, total_memory(chosen) // 3)))
 
     @property
     def layout(self) -> torch.memory_format:
@@ -207,6 +209,41 @@ class Graphed:
             held.copy_(tensor)
         self.graph.replay()
 
+# %% ../nbs/machinery/05_engine.ipynb #7978a133
+class Lanes:
+    """Streams for one step. Leaving the `with` block waits for them all. Off a GPU they do nothing."""
+
+    def __init__(self, engine: Engine, count: int) -> None:
+        self.streams = [torch.cuda.Stream() for _ in range(count if engine.graphs and count > 1 else 0)]
+        self.left: list[torch.cuda.Stream] = []
+
+    def __enter__(self) -> None:
+        self.left = []
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """What follows this block does not wait for it."""
+        if self.streams:
+            following = self.streams[len(self.left)]
+            following.wait_stream(torch.cuda.current_stream())
+        yield
+        if self.streams:
+            self.left.append(torch.cuda.current_stream())
+            torch.cuda.set_stream(following)
+
+    def __exit__(self, *error: object) -> None:
+        if self.left:
+            torch.cuda.set_stream(self.left[0])
+            for stream in self.streams[: len(self.left)]:
+                self.left[0].wait_stream(stream)
+
+# %% ../nbs/machinery/05_engine.ipynb #b8bcf6bd
+@cache
+def compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`function`, compiled for each shape and recipe that it meets."""
+    patience = torch._dynamo.config.patch(recompile_limit=256, suppress_errors=True)
+    return patience(torch.compile(function, dynamic=False))
+
 # %% ../nbs/machinery/05_engine.ipynb #1dea2767
 def make_optimiser(
     kind: str,  # adamw, adam or sgd
@@ -228,4 +265,6 @@ def make_optimiser(
 def set_rate(optimiser: torch.optim.Optimizer, rate: float) -> None:
     """Set the learning rate, in place if it is a tensor."""
     for group in optimiser.param_groups:
-        group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
+        if group.get("last_rate") != rate:
+            group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
+            group["last_rate"] = rate

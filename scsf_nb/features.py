@@ -61,7 +61,8 @@ def extract(
 
         def viewed(batch: Tensor, view: int = view, chance: torch.Generator = generator(seed, view)) -> Tensor:  # noqa: B008
             if view and recipe.crop:
-                batch = augment(batch, draw_views(len(batch), False, recipe.crop, chance).to(batch.device), recipe.crop)
+                corners = draw_views(len(batch), False, recipe.crop, chance).to(batch.device)
+                batch = augment(batch, corners, recipe.crop, recipe.crop_fill)
             return function(to_float(batch.flip(2) if recipe.flip and view % 2 else batch))
 
         yield from in_batches(viewed, network, pixels, rows, engine)

@@ -20,12 +20,13 @@ from typing import Any
 import torch
 
 from .arrays import working_shape
-from .controls import as_control, role
+from .controls import as_control, role, trainer_for
+from .costs import training_flops
 from .energy import meter, unavailable
 from .engine import Engine, peak_memory_gb, seeded, versions
 from .errors import InputError
 from .features import view_count
-from .inputs import Loaded, load_part, open_data
+from .inputs import Loaded, fingerprint, load_part, open_data
 from .limits import require_room
 from .network import Network
 from .progress import bar, say
@@ -48,12 +49,11 @@ from scsf_nb.storage import (
     require_same_run,
 )
 from .supervised import LabelNetwork, build_network
-from .trainer import Trainer
 from .training_job import TrainingJob
 
 # %% ../nbs/machinery/25_fitting.ipynb #d145be79
 _SCORES = ("test_accuracy", "validation_accuracy", "multipass_accuracy", "knn_accuracy")
-_DETAILS = ("layer_accuracy", "layer_multipass_accuracy", "energy", "confusion")
+_DETAILS = ("linear_loss", "layer_accuracy", "layer_multipass_accuracy", "energy", "confusion")
 
 
 @dataclass
@@ -98,11 +98,10 @@ class _Job:
         say(notes if self.progress else [])
         with bar(len(data.train) + len(data.scored or ()), "Reading", self.progress) as reading:
             train = load_part(data.train, network.shape, engine, reading.update)
-            scored = data.scored and load_part(data.scored, network.shape, engine, reading.update)
-        digest = hashlib.sha256(ascii([train.digest, scored and scored.digest, data.classes, network.shape]).encode())
+            scored = load_part(data.scored, network.shape, engine, reading.update) if data.scored else None
         counts = {"train": len(data.train), "labelled": len(train.labelled), "scored": len(data.scored or ())}
         self.result |= {
-            "data": {"name": data.name, "fingerprint": digest.hexdigest()[:16], **counts},
+            "data": {"name": data.name, "fingerprint": fingerprint(train, scored, data.classes), **counts},
             "role": role(recipe),
             "device": str(engine.device),
             "hardware": engine.describe(),
@@ -113,14 +112,14 @@ class _Job:
         }
         if self.folder and not self.overwrite:
             require_same_run(self.folder, identity(self.result))
-        return train, scored or None
+        return train, scored
 
     def describe(self, command: list[str], limit: int | None, changes: Record) -> None:
         """Record the command that repeats the run, without any path, and whether it has its recipe's full size."""
         words = ["scsf", *command, "--data", self.result["data"]["name"], "--seed", str(self.seed), "--out", "RUN"]
         words += ["--limit", str(limit)] * bool(limit)
         words += ["--set", *(f"{key}={value}" for key, value in changes.items())] * bool(changes)
-        sizes = {"width", "size", "layers", *["epochs", "steps"] * (role(self.recipe) == "trained")}
+        sizes = {"width", "size", "layers", *["epochs", "steps"] * (role(self.recipe) in ("trained", "backprop"))}
         resized = limit or any(key.rpartition(".")[2] in sizes for key in departures(self.recipe))
         self.result |= {"command": shlex.join(words), "budget": "custom" if resized else "full"}
 
@@ -161,7 +160,7 @@ def fit(
     seed: int = 0,
     device: str | None = None,  # CUDA when present, else the CPU
     limit: int | None = None,  # Keep this many training images, and a fifth as many to score
-    control: str | None = None,  # Run the `untrained` or the `patches` control instead
+    control: str | None = None,  # Run a control instead: `untrained`, `patches` or `backprop`
     energy: bool = False,  # Meter the run
     out: PathName | None = None,  # Save there, with checkpoints and a report; the same call resumes
     overwrite: bool = False,  # Replace whatever run `out` holds
@@ -174,7 +173,7 @@ def fit(
     recipe = as_control(recipe, control) if control else recipe
     engine = Engine.of(recipe, device)
     job = _Job(recipe, engine if alone else across_ranks(engine), seed, Path(out) if out else None, overwrite, progress)
-    job.result["metered"], supervised = energy, recipe.method == "supervised"
+    job.result["metered"], supervised = energy, recipe.uses_labels
     found = split_data(
         open_data(data, test), recipe.split, limit, supervised or recipe.per_layer or recipe.probe != "none"
     )
@@ -198,7 +197,7 @@ def fit(
 
 
 def _learning_rows(recipe: Recipe, train: Loaded) -> torch.Tensor | None:
-    if recipe.method == "supervised":
+    if recipe.uses_labels:
         return train.labelled
     unlabelled = (train.targets < 0).nonzero()[:, 0]
     return unlabelled if recipe.learn_from == "unlabelled" and len(unlabelled) else None
@@ -209,7 +208,8 @@ def _train(job: _Job, network: Network, train: Loaded, scored: Loaded | None, da
     rows = _learning_rows(job.recipe, train)
     if rows is None and job.recipe.learn_from == "unlabelled":
         job.result["notes"].append("Another protocol: with no unlabelled images, the layers learned from the rest.")
-    trainer = Trainer(network, train.pixels, engine, job.seed, rows, train.targets if supervised else None)
+    labels = train.targets if job.recipe.uses_labels else None
+    trainer = trainer_for(job.recipe)(network, train.pixels, engine, job.seed, rows, labels, len(data.classes))
     scorer = Scorer(network, train, scored, len(data.classes), engine, job.seed) if scored else None
     same = identity(job.result) | {"metered": job.result["metered"]}
     training = TrainingJob(trainer, job.folder, same, scorer.curve_point if scorer and supervised else None)
@@ -233,6 +233,9 @@ def _train(job: _Job, network: Network, train: Loaded, scored: Loaded | None, da
         "embedded_classes": data.classes * supervised,
     }
     job.result |= scores | {"energy": reading, "model": about, "history": trainer.history, "curves": training.curves}
+    job.result["train_flops"] = training_flops(
+        network.recipe, network.sizes, trainer.phases, trainer.batch * engine.ranks
+    )
     return job.timed(training.seconds, probe_seconds, earlier)
 
 # %% ../nbs/machinery/25_fitting.ipynb #fe881f09

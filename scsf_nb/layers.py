@@ -83,7 +83,7 @@ class Layer(nn.Module):
 
 # %% ../nbs/method/02_layers.ipynb #35e66255
 def _raised(a: Tensor, power: float) -> Tensor:
-    if power == 1.5:  # A general power is many times slower than a root
+    if power == 1.5 and not a.requires_grad:  # A root is many times faster than a power, but has no slope at 0
         return a * a.sqrt()
     return a if power == 1 else a.pow(power)
 

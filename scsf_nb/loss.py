@@ -21,6 +21,8 @@ def local_loss(
 ) -> Tensor:
     """The loss that one layer minimises."""
     gain = settings.width if settings.gain == "width" else settings.gain
+    if settings.loss == "paired":
+        return F.softplus(gain * (negative - positive)).mean()
     low, high = settings.positive_threshold, settings.negative_threshold
     if settings.loss == "printed":
         positive, negative = positive.mean(1), negative.mean(1)

@@ -19,13 +19,13 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
+from .controls import trainer_for
 from .engine import Engine, generator
 from .network import Network
 from .preprocess import Shape
 from .settings import Recipe
 from .store import Store
 from .supervised import build_network
-from .trainer import Trainer
 
 Work: TypeAlias = Callable[[], object]
 
@@ -101,6 +101,6 @@ def training_step(recipe: Recipe, shape: Shape, engine: Engine, layer: int | Non
 
     def steps() -> Iterator[object]:
         while True:
-            yield from Trainer(network, pixels, engine, 0, rows, torch.arange(count) % 10)
+            yield from trainer_for(recipe)(network, pixels, engine, 0, rows, torch.arange(count) % 10, 10)
 
     return partial(next, steps())

@@ -55,6 +55,10 @@ class Network(nn.Module):
         assert isinstance(objective, Objective)
         return objective
 
+    def learner(self, index: int) -> nn.ModuleList:
+        """All that learns from one layer's loss."""
+        return nn.ModuleList([self.stack[index], self.objective(index)])
+
     def prepare(self, images: Tensor, engine: Engine | None = None) -> Tensor:
         """The preprocessed images, in the engine's precision and layout."""
         x: Tensor = self.preprocess(images, engine and engine.dtype)

@@ -23,7 +23,7 @@ from .layers import ConvLayer, DenseLayer
 from .network import Network
 from .pairs import draw_partners
 from .supervised import LabelNetwork, wrong_labels
-from .trainer import sweep
+from .trainer import contrasts
 
 # %% ../nbs/machinery/23_plots.ipynb #6626a703
 _POSITIVE, _NEGATIVE = "#0072b2", "#d55e00"
@@ -96,10 +96,10 @@ def goodness_of_pairs(network: Network, images: Tensor, engine: Engine, labels: 
     """Each image's mean goodness as a positive and as a negative: layers × 2 × images."""
     x, chance, layers = network.prepare(images, engine), generator(0), range(len(network.stack))
     if isinstance(network, LabelNetwork) and labels is not None:
-        kinds = (labels, wrong_labels(labels, network.classes, chance))
-        x = torch.cat([network.labelled(x, kind.to(x.device)) for kind in kinds])
-    partners = draw_partners(len(layers), len(images), "half", chance).to(x.device)
-    responses = sweep(network, x, partners, layers, tuple(layers))
+        others = torch.stack([labels, wrong_labels(labels, network.classes, chance)])
+    else:
+        others = draw_partners(len(layers), len(images), "half", chance)
+    responses = contrasts(network, x, others.to(x.device), layers, tuple(layers))
     return torch.stack([network.objective(index).score(z).mean(1).view(2, -1) for index, z in responses]).cpu()
 
 

@@ -170,6 +170,21 @@ _define(
     probe_lr=1e-2,
 )
 
+# %% ../nbs/machinery/03_recipes.ipynb #8d0fe3e5
+_define(
+    "ff-mlp-tuned",
+    "Our supervised 4×2000 network, with the label at every layer",
+    method="supervised",
+    schedule="joint",
+    flip=False,
+    kind="dense",
+    width=[2000] * 4,
+    activation="relu",
+    loss="paired",
+    gain=16,
+    epochs=20,
+)
+
 # %% ../nbs/machinery/03_recipes.ipynb #6306dd47
 def _read_toml(path: Path) -> Recipe:
     try:

@@ -16,18 +16,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .costs import forward_costs, probe_cost
 from .engine import Engine
 from .features import extract, view_count
 from .inputs import Loaded
 from .network import Network, read_out
 from .probes import fit_ridge, fit_softmax, knn_labels
-from .progress import forward_costs
 from .store import Store
 from .supervised import LabelNetwork
 
 # %% ../nbs/machinery/20_scoring.ipynb #15971526
 _CURVE_IMAGES = 1000
-_PROBE_COST = 15  # Of one feature in one epoch, in multiply-adds for each class
 
 
 def _accuracy(guesses: Tensor, targets: Tensor) -> float:
@@ -51,12 +50,11 @@ class Scorer:
         return len(self.train.labelled) * view_count(self.network.recipe)
 
     def _probe_cost(self) -> float:
-        each = self.network.recipe.probe_epochs * self.network.feature_count * _PROBE_COST * max(self.classes / 3, 10)
-        return len(self.train.labelled) * each
+        return len(self.train.labelled) * probe_cost(self.network.recipe, self.network.feature_count, self.classes)
 
     def cost(self) -> float:
         """Roughly what `score` will pass to `advance`."""
-        forward, recipe = sum(forward_costs(self.network)), self.network.recipe
+        forward, recipe = sum(forward_costs(self.network.sizes)), self.network.recipe
         cost = forward * len(self.scored.targets) * (1 + self.classes * (recipe.method == "supervised"))
         return cost + (forward * self._images() + self._probe_cost()) * (recipe.probe not in ("none", "online"))
 
@@ -64,7 +62,7 @@ class Scorer:
         self, function: Callable[[Tensor], Tensor], part: Loaded, rows: Tensor, views: int = 1
     ) -> Iterator[Tensor]:
         for batch in extract(function, self.network, part.pixels, rows, self.engine, views, self.seed):
-            self.advance(len(batch) * sum(forward_costs(self.network)))
+            self.advance(len(batch) * sum(forward_costs(self.network.sizes)))
             yield batch
 
     def _cached(self, function: Callable[[Tensor], Tensor], width: int) -> Store:
@@ -81,8 +79,14 @@ class Scorer:
         advance = lambda share: self.advance(share * self._probe_cost())  # noqa: E731
         return fit_softmax(features, targets, self.classes, self.network.recipe, self.engine, self.seed, advance)
 
-    def _guesses(self, function: Callable[[Tensor], Tensor], linear: nn.Linear, rows: Tensor) -> Tensor:
-        return torch.cat(list(self._stream(lambda x: linear(function(x).float()).argmax(1), self.scored, rows))).cpu()
+    def _classify(self, function: Callable[[Tensor], Tensor], linear: nn.Linear, rows: Tensor) -> tuple[Tensor, float]:
+        """The guesses, and their mean cross-entropy."""
+        guesses, losses = [], []
+        for logits in self._stream(lambda x: linear(function(x).float()), self.scored, rows):
+            targets, rows = self.scored.targets[rows[: len(logits)]], rows[len(logits) :]
+            guesses.append(logits.argmax(1))
+            losses.append(nn.functional.cross_entropy(logits, targets.to(logits.device), reduction="none"))
+        return torch.cat(guesses).cpu(), float(torch.cat(losses).mean())
 
     def _multipass(self, rows: Tensor) -> dict[str, Any]:
         network, targets = self.network, self.scored.targets[rows]
@@ -104,7 +108,9 @@ class Scorer:
         rows = torch.linspace(0, count - 1, min(count, _CURVE_IMAGES)).long()
         point = self._multipass(rows)
         if self.network.classifier:
-            guesses = self._guesses(partial(self.network, engine=self.engine), self.network.classifier, rows)
+            guesses, point["loss"] = self._classify(
+                partial(self.network, engine=self.engine), self.network.classifier, rows
+            )
             point["accuracy"] = _accuracy(guesses, self.scored.targets[rows])
         return point
 
@@ -116,7 +122,7 @@ class Scorer:
             return read_out(network.stack[index], output)
 
         linear = self._fit(self._cached(alone, network.sizes[index].features))
-        return _accuracy(self._guesses(alone, linear, rows), self.scored.targets)
+        return _accuracy(self._classify(alone, linear, rows)[0], self.scored.targets)
 
     def score(self) -> dict[str, Any]:
         """Give the network its classifier if it has none, and return the record's scores."""
@@ -135,7 +141,7 @@ class Scorer:
                 groups = iter(lambda: list(islice(batches, 20)), [])  # Each group passes over the store once
                 votes = [knn_labels(features, known, self.classes, torch.cat(group)) for group in groups]
                 scores["knn_accuracy"] = _accuracy(torch.cat(votes), targets)
-        guesses = self._guesses(whole, network.classifier, rows)
+        guesses, scores["linear_loss"] = self._classify(whole, network.classifier, rows)
         pairs = Counter(zip(targets.tolist(), guesses.tolist(), strict=True))
         confusion = {f"{true},{guess}": count for (true, guess), count in sorted(pairs.items())}
         return scores | {f"{recipe.split}_accuracy": _accuracy(guesses, targets), "confusion": confusion}

@@ -51,9 +51,11 @@ class LayerSettings(BaseModel):
     loss_pool: Annotated[_Pool, _about("A pool applied before pairing, for the loss alone")] = None
     readout: Annotated[int, _about("Side of the grid this layer gives the features; 0 leaves it out", ge=0)] = 1
     readout_pool: Annotated[Literal["avg", "max"], _about("How that grid is made: `avg` or `max`")] = "avg"
-    pairs: Annotated[bool, _about("Make new pairs; if false, carry on those of the layer below")] = True
+    pairs: Annotated[bool, _about("Make new pairs, with images or labels; if false, carry on those from below")] = True
     goodness: Annotated[str, _about("A name from `scsf list goodness`, or `module:name`")] = "sum_of_squares"
-    loss: Annotated[Literal["scff", "printed", "bce"], _about("`scff`, `printed` or `bce`")] = "scff"
+    loss: Annotated[Literal["scff", "printed", "bce", "paired"], _about("`scff`, `printed`, `bce` or `paired`")] = (
+        "scff"
+    )
     positive_threshold: Annotated[float, _about("Goodness that positives should pass")] = 1.0
     negative_threshold: Annotated[float, _about("Goodness that negatives should stay under")] = 1.0
     gain: Annotated[_Scale | Literal["width"], _about("Factor on the logit: a number, or `width`")] = 1.0
@@ -97,8 +99,8 @@ class Recipe(BaseModel):
     name: Annotated[str, _about("Shown in results")]
     layers: Annotated[tuple[LayerSettings, ...], _about("The layers, input first", min_length=1)]
     method: Annotated[
-        Literal["scsf", "scff", "scff-postnorm", "supervised"],
-        _about("How positives and negatives are made: `scsf`, `scff`, `scff-postnorm` or `supervised`"),
+        Literal["scsf", "scff", "scff-postnorm", "supervised", "backprop"],
+        _about("`scsf`, `scff`, `scff-postnorm` or `supervised`; the `backprop` control sets its own"),
     ] = "scsf"
     shift: Annotated[int | Literal["half", "random"], _about("To the partner: a number, `half` or `random`")] = 1
     schedule: Annotated[Literal["greedy", "joint"], _about("`greedy` (a layer at a time) or `joint`")] = "greedy"
@@ -115,6 +117,7 @@ class Recipe(BaseModel):
     whiten: Annotated[_Scale | None, _Optional, _about("Whitening's floor, as a share of the mean eigenvalue")] = None
     flip: Annotated[bool, _about("Mirror half the training images. Turn it off for digits and text")] = True
     crop: Annotated[int, _about("Pixels of padding for random crops", ge=0, le=64)] = 0
+    crop_fill: Annotated[Literal["black", "mirror"], _about("That padding: `black` or `mirror`")] = "black"
     learn_from: Annotated[
         Literal["all", "unlabelled"], _about("`all` training images, or only the `unlabelled` ones if there are any")
     ] = "all"
@@ -145,15 +148,32 @@ class Recipe(BaseModel):
         Literal["auto", "bfloat16", "float32"], _about("`auto` (bfloat16 where it is native), `bfloat16` or `float32`")
     ] = "auto"
     tuned: Annotated[bool, _about("If false, run plain float32 PyTorch")] = True
-    memory_gb: Annotated[_Scale, _about("Most that cached images and features may hold in memory")] = 5.5
+    compile: Annotated[
+        Literal["auto", "always", "never"], _about("On a GPU: `auto` (where it repays its wait), `always` or `never`")
+    ] = "auto"
+    memory_gb: Annotated[
+        _Scale | None, _Optional, _about("Most that caches may hold; `none` is 5.5 on a CPU and a third of a GPU")
+    ] = None
+
+    @property
+    def uses_labels(self) -> bool:
+        """Whether the layers see labels, and not only the probe."""
+        return self.method in ("supervised", "backprop")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not any(layer.readout for layer in self.layers):
             raise ValueError("no layer has a readout, so there would be no features")
         if self.method == "supervised":
-            if any(layer.pairs or layer.kind == "conv" for layer in self.layers):
-                raise ValueError("method=supervised needs dense layers with pairs=false; start from recipe ff-mlp")
+            if any(layer.pairs != self.layers[0].pairs or layer.kind == "conv" for layer in self.layers):
+                raise ValueError("method=supervised needs dense layers that agree on pairs; start from recipe ff-mlp")
+            return self
+        if self.method == "backprop":
+            lengths = {(layer.epochs, layer.steps, layer.waits) for layer in self.layers}
+            if (self.schedule, self.probe, len(lengths), self.layers[0].waits) != ("joint", "online", 1, False):
+                raise ValueError(
+                    "method=backprop trains all layers and the classifier at once; use the backprop control"
+                )
             return self
         if not self.layers[0].pairs:
             raise ValueError(f"method={self.method} needs layers.0.pairs=true: there are no pairs below to carry")

@@ -15,16 +15,16 @@ from typing import Any
 import torch
 
 from .controls import sample_patch_filters
+from .costs import step_cost
 from .engine import generator
 from .preprocess import to_float
-from .progress import step_cost
 from .storage import CHECKPOINT, Record, atomic, pack, unpack
 from .trainer import Diverged, Trainer
 
 # %% ../nbs/machinery/22_training_job.ipynb #49ebb8fe
 CHECKPOINT_SECONDS = 20.0
 _STATISTICS_VALUES = 60_000_000  # Whitening is measured on this many: 20,000 small colour images
-_PATCH_VALUES = 3_000_000
+_BATCH_VALUES, _PATCH_IMAGES = 3_000_000, 1000
 
 
 @dataclass
@@ -50,7 +50,9 @@ class TrainingJob:
         trainer, cost, end = self.trainer, 0, 0
         for phase in trainer.phases:
             end += len(phase.steps)
-            cost += step_cost(trainer.network, phase) * min(max(end - trainer.done, 0), len(phase.steps))
+            cost += step_cost(trainer.network.recipe, trainer.network.sizes, phase) * min(
+                max(end - trainer.done, 0), len(phase.steps)
+            )
         return cost * trainer.batch * trainer.engine.ranks
 
     def _begin(self) -> None:
@@ -60,10 +62,10 @@ class TrainingJob:
         def images(values: int) -> torch.Tensor:
             return shuffled[: max(values // trainer.pixels.row_bytes, 1)]
 
-        batch, measured = len(images(_PATCH_VALUES)), images(_STATISTICS_VALUES)
+        batch, measured = len(images(_BATCH_VALUES)), images(_STATISTICS_VALUES)
         network.preprocess.fit(lambda: map(to_float, trainer.pixels.batches(batch, measured)))
         if network.recipe.filters == "patches":
-            sample_patch_filters(network, to_float(trainer.pixels[images(_PATCH_VALUES)]))
+            sample_patch_filters(network, to_float(trainer.pixels[shuffled[:_PATCH_IMAGES]]))
         trainer.settle_untrained()
 
     def _save(self) -> None:
@@ -95,7 +97,10 @@ class TrainingJob:
         if not trainer.done:
             self._begin()
         progress.unpause()
-        costs = {phase: step_cost(trainer.network, phase) * trainer.batch * engine.ranks for phase in trainer.phases}
+        costs = {
+            phase: step_cost(trainer.network.recipe, trainer.network.sizes, phase) * trainer.batch * engine.ranks
+            for phase in trainer.phases
+        }
         for phase in trainer:
             progress.desc = f"Layer {phase.learning[0] + 1}" if len(phase.learning) == 1 else "Layers"
             progress.update(costs[phase])
