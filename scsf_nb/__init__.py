@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .fitting import reprobe as reprobe
     from .goodness_gallery import register_goodness as register_goodness
     from .layers import register_layer as register_layer
+    from .notebooks import reproduce as reproduce
     from .report import write_report as write_report
     from .runs import Run as Run
     from .runs import load as load
@@ -25,6 +26,7 @@ _HOMES = {
     "register_goodness": "goodness_gallery",
     "register_layer": "layers",
     "reprobe": "fitting",
+    "reproduce": "notebooks",
     "write_report": "report",
 }
 

@@ -200,7 +200,13 @@ def bench_table(cases: Sequence[Record]) -> str:
     return markdown(rows)
 
 
-def bench(out: PathName, only: Sequence[str] | None = None, device: str | None = None, quick: bool = False) -> str:
+def bench(
+    out: PathName,
+    only: Sequence[str] | None = None,
+    device: str | None = None,
+    quick: bool = False,
+    progress: bool = True,
+) -> str:
     """Time the groups in `only`, or all; write the record to `out`, and return it as a table."""
     groups = _groups(25 if quick else 1)
     if strangers := [name for name in only or () if name not in groups]:
@@ -223,7 +229,7 @@ def bench(out: PathName, only: Sequence[str] | None = None, device: str | None =
         "cases": [row for _, row in cases],
     }
     jobs = [(case, row, path) for path in ("plain", "tuned") for case, row in cases if case.plain or path == "tuned"]
-    with bar(len(jobs), "Timing", True) as shown:
+    with bar(len(jobs), "Timing", progress) as shown:
         for case, row, path in jobs:
             row[path] = _measured(case, path == "plain", device, quick, record["matrix_rate"])
             if path == "tuned":

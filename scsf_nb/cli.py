@@ -11,7 +11,6 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
-from importlib.resources import as_file, files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -94,23 +93,20 @@ def _list(args: argparse.Namespace) -> None:
 
 
 def _demo(args: argparse.Namespace) -> None:
-    import papermill
-
+    from scsf_nb.notebooks import execute
     from scsf_nb.storage import read_result
 
     out = Path(args.out).absolute()
-    out.mkdir(parents=True, exist_ok=True)
     print("Learning features from 5,000 Fashion-MNIST images, without their labels.", file=sys.stderr)
-    with as_file(files("scsf_nb.experiments") / "demo.ipynb") as notebook:
-        try:
-            papermill.execute_notebook(notebook, out / "demo.ipynb", {"out": str(out)}, kernel_name="python3")
-        except papermill.PapermillExecutionError as error:
-            if error.ename == "InputError":
-                raise InputError(error.evalue) from None
-            raise
+    execute("demo", out / "demo.ipynb", {"out": str(out)}, shown=False)
     for name in ("trained", "untrained"):
         print(f"{name.capitalize():<10}{read_result(out / name)['test_accuracy']:.1%} on 1,000 test images")
     print(f"Open {Path(args.out, 'report.html')}")
+
+
+def _reproduce(args: argparse.Namespace) -> None:
+    scsf_nb.reproduce(args.study, args.out, args.budget, args.data, args.seeds, args.device)
+    print(f"The tables, charts and notebooks are in {args.out}")
 
 
 def _bench(args: argparse.Namespace) -> None:
@@ -135,6 +131,7 @@ def _parser() -> argparse.ArgumentParser:
     predict = command("predict", _predict, "Write the predicted labels of some images")
     export = command("export", _export, "Write a run as ONNX")
     probe = command("probe", _probe, "Fit a new classifier on a run's layers")
+    reproduce = command("reproduce", _reproduce, "Make a paper's tables; repeat the command to resume")
     bench = command("bench", _bench, "Time every part against plain PyTorch")
     command("list", _list, "List the goodness functions or the recipes")("what", choices=["goodness", "recipes"])
 
@@ -170,7 +167,12 @@ def _parser() -> argparse.ArgumentParser:
     train("--energy", action="store_true", help="record energy and emissions")
     for add in (train, embed, predict, export, probe):
         add("--import", dest="imports", action="append", default=[], metavar="MODULE", help="your functions or layers")
-    for add in (train, embed, predict, export, probe, bench):
+    reproduce("study", choices=["accuracy", "ablation", "efficiency", "goodness", "records"])
+    reproduce("--out", required=True, metavar="DIR", help="the folder for records, tables, charts and notebooks")
+    reproduce("--budget", default="cpu", choices=["smoke", "cpu", "full"], help="default: cpu, about an hour a table")
+    reproduce("--data", nargs="+", action="extend", help="default: the paper's sets; under smoke, the sample")
+    reproduce("--seeds", type=int, metavar="N", help="default: 3 for the ablation, else 1")
+    for add in (train, embed, predict, export, probe, reproduce, bench):
         add("--device", help="default: cuda if present, else cpu")
     bench("--only", nargs="+", metavar="GROUP", help="run only these groups of cases")
     bench("--quick", action="store_true", help="tiny sizes, to check that it runs")
@@ -191,6 +193,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"scsf: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("\nscsf: Stopped." + " The same command resumes." * (args.action is _train), file=sys.stderr)
+        print(
+            "\nscsf: Stopped." + " The same command resumes." * (args.action in (_train, _reproduce)), file=sys.stderr
+        )
         return 130
     return 0

@@ -211,10 +211,10 @@ class Graphed:
 
 # %% ../nbs/machinery/05_engine.ipynb #7978a133
 class Lanes:
-    """Streams for one step. Leaving the `with` block waits for them all. Off a GPU they do nothing."""
+    """Streams for one step. Leaving the `with` block waits for them all. With none, work runs in order."""
 
-    def __init__(self, engine: Engine, count: int) -> None:
-        self.streams = [torch.cuda.Stream() for _ in range(count if engine.graphs and count > 1 else 0)]
+    def __init__(self, count: int) -> None:
+        self.streams = [torch.cuda.Stream() for _ in range(count)]
         self.left: list[torch.cuda.Stream] = []
 
     def __enter__(self) -> None:

@@ -61,7 +61,6 @@ def fractal_dimension(h: Tensor) -> Tensor:
 class WhitenedEnergy(nn.Module):
     """Energy after the directions of most variance are shrunk (eq. 18)."""
 
-    graphable = False  # Factorisations may wait for the host
     shrink: Tensor
 
     def __init__(self, units: int) -> None:
@@ -84,7 +83,6 @@ class WhitenedEnergy(nn.Module):
 class PCAEnergy(nn.Module):
     """Energy along the leading principal directions (eq. 19)."""
 
-    graphable = False  # Factorisations may wait for the host
     directions: Tensor
 
     def __init__(self, units: int) -> None:

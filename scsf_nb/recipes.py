@@ -182,6 +182,9 @@ _define(
     activation="relu",
     loss="paired",
     gain=16,
+    whiten=3.0,
+    crop=1,
+    crop_fill="mirror",
     epochs=20,
 )
 

@@ -89,7 +89,7 @@ class Diverged(InputError):
 Learn: TypeAlias = Callable[[Tensor, Tensor], None]  # Takes a layer's input, and partners or labels
 _CHECK_EVERY = 50
 _CLASSIFIER_DECAY = 3e-3
-_WORTH_COMPILING = 2e15  # In the units of `step_cost`
+_WORTH_COMPILING = 2e15  # In the units of `step_cost`: about half a minute on an H100
 
 
 def _outcome(loss: Tensor, scores: Tensor) -> Tensor:
@@ -138,6 +138,7 @@ class Trainer:
             learners.append((self.online, self.recipe.layers[-1].optimiser, _CLASSIFIER_DECAY))
         self.optimisers = [make_optimiser(kind, part.parameters(), decay, engine) for part, kind, decay in learners]
         self.sums = torch.zeros(len(learners), 4, device=engine.device)  # Steps, loss and two more means
+        self.lanes = Lanes(len(learners) if self._can_graph() and self.recipe.schedule == "joint" else 0)
 
     def __len__(self) -> int:
         return sum(len(phase.steps) for phase in self.phases)
@@ -216,15 +217,18 @@ class Trainer:
         x = x.movedim(-1, 1) if cached else self._prepare(x, views)
         with self.engine.keeping_casts():
             learn(x, others)
-        for index in [*phase.learning, *[-1] * bool(self.online)]:
-            optimiser = self.optimisers[index]
-            self.engine.average([p.grad for p in optimiser.param_groups[0]["params"] if p.grad is not None])
-            optimiser.step()
+        optimisers = [self.optimisers[index] for index in [*phase.learning, *[-1] * bool(self.online)]]
+        with self.lanes:
+            for optimiser in optimisers:
+                with self.lanes.aside():
+                    self.engine.average([p.grad for p in optimiser.param_groups[0]["params"] if p.grad is not None])
+                    optimiser.step()
+        for optimiser in optimisers:
             optimiser.zero_grad()
 
     def learning_step(self, phase: Phase, span: range) -> Learn:
         """The part of a step that finds the gradients."""
-        network, lanes = self.network, Lanes(self.engine, len(phase.learning))
+        network, lanes = self.network, self.lanes
 
         def as_written(x: Tensor, others: Tensor) -> None:
             with lanes:
@@ -274,7 +278,7 @@ class Trainer:
 
     def _can_graph(self) -> bool:
         entries = [registry.find(name) for registry, name in named_code(self.recipe)]
-        safe = all(entry.built_in and getattr(entry.value, "graphable", True) for entry in entries)
+        safe = all(entry.built_in for entry in entries)
         return safe and self.engine.graphs and self.engine.ranks == 1
 
     def _cache(self, phase: Phase) -> tuple[int, Store | None]:
