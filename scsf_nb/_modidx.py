@@ -389,6 +389,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                'scsf_nb.pairs.draw_partners': ('method/pairs.html#draw_partners', 'scsf_nb/pairs.py'),
                                'scsf_nb.pairs.pair_up': ('method/pairs.html#pair_up', 'scsf_nb/pairs.py'),
                                'scsf_nb.pairs.responses': ('method/pairs.html#responses', 'scsf_nb/pairs.py')},
+            'scsf_nb.pareto': {'scsf_nb.pareto.pareto_front': ('machinery/pareto.html#pareto_front', 'scsf_nb/pareto.py')},
             'scsf_nb.plots': { 'scsf_nb.plots.Plot': ('machinery/plots.html#plot', 'scsf_nb/plots.py'),
                                'scsf_nb.plots.Plot._repr_png_': ('machinery/plots.html#plot._repr_png_', 'scsf_nb/plots.py'),
                                'scsf_nb.plots._panels': ('machinery/plots.html#_panels', 'scsf_nb/plots.py'),
