@@ -15,13 +15,13 @@ from typing import Any
 import jinja2
 import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
 from .errors import InputError
 from .features import inference_batch
 from .inputs import Loaded, load_part, open_data
+from .neighbours import Neighbours
 from .plots import Plot, goodness_of_pairs, plot_filters, plot_goodness, plot_history
 from .preprocess import to_float
 from .runs import Run
@@ -108,10 +108,8 @@ def _neighbours(run: Run, pixels: Tensor, targets: Tensor) -> list[list[tuple[st
     features = torch.cat(
         [run.features(to_float(part)) for part in pixels.split(inference_batch(run.model, run.engine))]
     )
-    features = F.normalize(features - features.mean(0), dim=1)
-    likeness = (features[:6] @ features.T).fill_diagonal_(2)  # Each row starts with the image itself
     names = dict(enumerate(run.classes))
-    rows = likeness.topk(min(8, len(pixels))).indices.tolist()
+    rows = Neighbours(features).nearest(range(min(6, len(pixels))), 7)[0].tolist()
     return [[(_embedded(pixels[n]), names.get(int(targets[n]), "no label")) for n in row] for row in rows]
 
 
