@@ -8,6 +8,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .comparison import compare as compare
     from .errors import InputError as InputError
+    from .explorer_goodness import explore_goodness as explore_goodness
+    from .explorer_neighbours import explore_neighbours as explore_neighbours
+    from .explorer_pairs import explore_pairs as explore_pairs
+    from .explorer_results import explore_results as explore_results
     from .fitting import fit as fit
     from .fitting import reprobe as reprobe
     from .goodness_gallery import register_goodness as register_goodness
@@ -20,6 +24,10 @@ _HOMES = {
     "InputError": "errors",
     "Run": "runs",
     "compare": "comparison",
+    "explore_goodness": "explorer_goodness",
+    "explore_neighbours": "explorer_neighbours",
+    "explore_pairs": "explorer_pairs",
+    "explore_results": "explorer_results",
     "fit": "fitting",
     "load": "runs",
     "register_goodness": "goodness_gallery",
