@@ -69,11 +69,12 @@ def _plot_front(points: list[Point], front: list[int], marked: int, best: int, s
     figure = Plot(figsize=(8, 3.8))
     axis = figure.add_axes((0.09, 0.14, 0.88, 0.75))
     costs, scores, spreads = np.array([(point.cost, point.score, point.spread) for point in points]).T
-    shown = scores >= min(np.percentile(scores, 100 - best), scores[marked])
-    front = [n for n in front if shown[n]]
+    shown = scores >= np.percentile(scores, 100 - best)
+    line = [n for n in front if shown[n]]
+    shown[marked] = True
     _scale_costs(axis, costs[shown].tolist())
     axis.vlines(costs[shown], (scores - spreads)[shown], (scores + spreads)[shown], color="grey", linewidth=1)
-    steps = [*costs[front], costs[shown].max()], scores[[*front, front[-1]]]
+    steps = [*costs[line], costs[shown].max()], scores[[*line, line[-1]]]
     axis.step(*steps, where="post", color=POSITIVE, label="Front")
     roles = np.array([point.runs[0].role for point in points])
     kinds = {"Trained": roles == "trained", "Backpropagation": roles == "backprop"}
@@ -83,11 +84,11 @@ def _plot_front(points: list[Point], front: list[int], marked: int, best: int, s
             axis.plot(costs[chosen], scores[chosen], marker, color="grey", markersize=5, label=name)
             leading = [n for n in front if chosen[n]]
             axis.plot(costs[leading], scores[leading], marker, color=POSITIVE, markersize=6, zorder=3)
-    axis.plot(costs[marked], scores[marked], "o", color=NEGATIVE, markersize=12, fillstyle="none", label="Marked")
+    axis.plot(costs[marked], scores[marked], "o", color=NEGATIVE, ms=12, fillstyle="none", label=f"Point {marked + 1}")
     axis.margins(0.06, 0.1)
     axis.autoscale_view()
     numbered = np.full(2, -np.inf)
-    for n in reversed(front):
+    for n in reversed(line):
         place = axis.transData.transform((costs[n], scores[n]))
         if (np.abs(place - numbered) > (20, 13)).any():  # Pixels; nearer numbers would overlap
             numbered = place
