@@ -7,6 +7,7 @@ __all__ = ['View', 'menu', 'offer', 'slider', 'Explorer']
 
 # %% ../nbs/explorers/05_controls.ipynb #443b8463
 import html
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -14,13 +15,14 @@ from numbers import Real
 from typing import Any
 
 import ipywidgets as widgets
-from IPython.display import display_html, display_png
+from IPython.display import display_markdown, display_png
 
 from .errors import InputError, first_few, unknown
 from .plots import Plot
-from .tables import as_html
+from .tables import as_html, markdown
 
 # %% ../nbs/explorers/05_controls.ipynb #54e3f445
+_NO_MATH = "tex2jax_ignore mathjax_ignore"
 _STYLE = """<style>
 .scsf-caption { line-height: 1.4; max-width: 800px; overflow-x: auto }
 .scsf-caption th, .scsf-caption td { padding: 2px 16px 2px 0; text-align: left; overflow-wrap: break-word }
@@ -34,7 +36,7 @@ def _sendable(text: str) -> str:
 
 def _caption(table: list[list[str]], notes: Iterable[str]) -> str:
     body = (as_html(table) if table else "") + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
-    return _sendable(f'{_STYLE}<div class="scsf-caption tex2jax_ignore mathjax_ignore">{body}</div>')
+    return _sendable(f'{_STYLE}<div class="scsf-caption {_NO_MATH}">{body}</div>')
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,9 @@ class View:
 
     def _ipython_display_(self) -> None:
         display_png(self.picture._repr_png_(), raw=True)
-        display_html(_caption(self.table, self.notes), raw=True)
+        notes = [re.sub(r"([-|<$\[*\\_`&#])", r"\\\1", note) for note in self.notes]
+        blocks = [f'<div class="{_NO_MATH}" style="overflow-x: auto">', markdown(self.table), *notes, "</div>"]
+        display_markdown(_sendable("\n\n".join(blocks)), raw=True)
 
 # %% ../nbs/explorers/05_controls.ipynb #556057b0
 def _look(description: str, width: int) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def _goodness_view(goodness: Goodness, row: Tensor, size: float) -> View:
 
     cosine = torch.cosine_similarity(gradients[chosen], slopes[chosen], dim=0)
     table = [
-        [f"At size {size:g}", "Goodness", "Length of the gradient", "Its cosine with that of the mean of squares"],
+        [f"At size {size:g}", "Goodness", "Gradient's length", "Gradients' cosine"],
         [goodness.name, f"{scores[chosen]:.3f}", f"{gradients[chosen].norm():.3f}", f"{cosine:.3f}"],
         ["Mean of squares", f"{squares[chosen]:.3f}", f"{slopes[chosen].norm():.3f}", ""],
     ]
