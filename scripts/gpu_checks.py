@@ -37,46 +37,50 @@ device = pick_device(args.device)
 reduced: dict[str, Any] = {"width": 8, "epochs": 1, "batch_size": 10, "probe_epochs": 1} if args.smoke else {}
 
 
+def movement(name: str, settings: dict[str, Any], may_graph: bool) -> torch.Tensor:
+    """How 12 steps change the weights."""
+    recipe = get_recipe(name, {"width": 32, "steps": 12, "batch_size": 20, "precision": "float32"} | settings)
+    torch.manual_seed(0)
+    engine = replace(Engine.of(recipe, device), may_graph=may_graph)
+    network, pixels = fresh_network(recipe, (3, 16, 16), engine), random_pixels(200, (3, 16, 16))
+    before = torch.cat([weight.detach().flatten() for weight in network.layers.parameters()])
+    list(Trainer(network, Store.of(pixels.to(device)), engine, labels=torch.arange(200) % 10))
+    return torch.cat([weight.detach().flatten() for weight in network.layers.parameters()]) - before
+
+
 def graphs_match_eager() -> dict[str, float]:
-    """How far 12 graphed steps end from 12 eager ones, relative to how far those moved the weights."""
-    variants = [(name, {}) for name in ("fast", "paper-cifar10")] + [
-        ("ff-mlp", {"goodness": g}) for g in PAPER_GOODNESS
-    ]
+    """How far steps with graphs, lanes and compiling end from plain ones, relative to how far those moved."""
+    cases: dict[str, tuple[str, dict[str, Any]]] = {g: ("ff-mlp", {"goodness": g}) for g in PAPER_GOODNESS}
+    cases |= {name: (name, {}) for name in ("fast", "paper-cifar10", "paper-tiny-imagenet", "ff-mlp-tuned")}
+    cases["ff-mlp, bfloat16"] = "ff-mlp", {"width": 2000, "precision": "bfloat16"}
+    cases["fast, compiled"] = "fast", {"schedule": "joint", "compile": "always"}
     gaps = {}
-    for name, settings in variants:
-        recipe, moves = (
-            get_recipe(name, {"width": 32, "steps": 12, "batch_size": 20, "precision": "float32"} | settings),
-            [],
-        )
-        for may_graph in (True, False):
-            torch.manual_seed(0)
-            engine = replace(Engine.of(recipe, device), may_graph=may_graph)
-            network, pixels = fresh_network(recipe, (3, 16, 16), engine), random_pixels(200, (3, 16, 16))
-            before = [weight.detach().clone() for weight in network.layers.parameters()]
-            list(Trainer(network, Store.of(pixels.to(device)), engine, labels=torch.arange(200) % 10))
-            moves.append(
-                torch.cat(
-                    [
-                        (new.detach() - old).flatten()
-                        for new, old in zip(network.layers.parameters(), before, strict=True)
-                    ]
-                )
-            )
-        gaps[settings.get("goodness", name)] = float((moves[0] - moves[1]).norm() / moves[1].norm())
+    for label, (name, settings) in cases.items():
+        graphed, eager = (movement(name, settings, may_graph) for may_graph in (True, False))
+        gaps[label] = float((graphed - eager).norm() / eager.norm())
     assert all(gap < 0.1 for gap in gaps.values()), gaps
     return gaps
 
 
+WHOLE_RUNS = {"fast": "auto", "paper-cifar10": "always"}  # With their setting of `compile`
+
+
+def whole_run(name: str, limit: int | None) -> dict[str, Any]:
+    options = {"device": args.device, "progress": False, "compile": WHOLE_RUNS[name], **reduced}
+    return scsf_nb.fit(args.data, name, limit=100 if args.smoke else limit, **options).result
+
+
+def warm_up() -> dict[str, float]:
+    """Seconds for those runs on 2,000 images. Most of it is loading and compiling kernels."""
+    return {name: whole_run(name, 2000)["seconds"]["total"] for name in WHOLE_RUNS}
+
+
 def whole_runs() -> dict[str, Any]:
-    """`fast` and `paper-cifar10` with their probes, after a warm-up."""
-    found = {}
-    for name in ("fast", "paper-cifar10"):
-        shared = {"device": args.device, "progress": False}
-        scsf_nb.fit(args.data, name, limit=1000, **shared, **reduced | {"epochs": 1})
-        result = scsf_nb.fit(args.data, name, limit=100 if args.smoke else None, **shared, **reduced).result
-        write_json(args.out / f"{result['data']['name']}-{name}.json", result)
-        found[name] = {"test_accuracy": result["test_accuracy"], "seconds": result["seconds"]}
-    return found
+    """The same runs on all the images."""
+    results = {name: whole_run(name, None) for name in WHOLE_RUNS}
+    for name, result in results.items():
+        write_json(args.out / f"{result['data']['name']}-{name}.json", result | {"confusion": None})
+    return {name: result["seconds"] for name, result in results.items()}
 
 
 def cold_process() -> float:
@@ -110,7 +114,7 @@ def fits_in_8_gb() -> dict[str, float | None]:
 
 
 def benchmark() -> str:
-    return bench(args.out / "bench.json", None, args.device, args.smoke)
+    return bench(args.out / "bench.json", ["layers", "mlp", "efficiency"], args.device, args.smoke)
 
 
 record: dict[str, Any] = {
@@ -122,7 +126,7 @@ record: dict[str, Any] = {
     "versions": versions(),
     "failed": [],
 }
-for check in (graphs_match_eager, whole_runs, cold_process, fits_in_8_gb, benchmark):
+for check in (graphs_match_eager, fits_in_8_gb, warm_up, whole_runs, cold_process, benchmark):
     try:
         record[check.__name__] = check()
         print(check.__name__, record[check.__name__], sep="\n", flush=True)

@@ -8,6 +8,7 @@ __all__ = ['Row', 'Comparison', 'compare']
 # %% ../nbs/machinery/26_comparison.ipynb #abfbf890
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from .ranks import shared_out
 from .recipes import RecipeLike, get_recipe
 from .runs import users_code
 from .settings import LayerSettings, Recipe
-from .storage import PathName, Record
+from .storage import PathName, Record, differences, held_runs
 from .tables import as_html, markdown, spread
 from .trainer import Diverged
 
@@ -110,7 +111,7 @@ def compare(
 
     def work(job: tuple[Recipe, int]) -> Record | None:
         one, seed = job
-        folder = out and Path(out, f"{_key(one)}-seed{seed}")
+        folder = out and _folder(Path(out), one, seed)
         try:
             run = fit(found, one, seed=seed, limit=limit, device=device, out=folder, progress=False, alone=True)
         except Diverged as error:
@@ -128,5 +129,11 @@ def compare(
     return Comparison(rows, split)
 
 
-def _key(recipe: Recipe) -> str:
-    return hashlib.sha256(recipe.model_dump_json(exclude={"memory_gb", "compile"}).encode()).hexdigest()[:10]
+def _folder(out: Path, recipe: Recipe, seed: int) -> Path:
+    """The folder that holds this run, else a new one. Names alone would change whenever a setting is added."""
+    for folder in sorted(out.glob(f"*-seed{seed}")):
+        with suppress(InputError):
+            if any(not differences(held, {"recipe": recipe.model_dump(mode="json")}) for held in held_runs(folder)):
+                return folder
+    key = hashlib.sha256(recipe.model_dump_json(exclude={"memory_gb", "compile"}).encode()).hexdigest()[:10]
+    return out / f"{key}-seed{seed}"

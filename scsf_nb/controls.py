@@ -61,7 +61,7 @@ class BackpropTrainer(Trainer):
     """Trains the layers and the classifier end to end."""
 
     def learning_step(self, phase: Phase, span: range) -> Learn:
-        return lambda x, labels: self.classify(self.network.join(list(self.network.outputs(x))), labels[0])
+        return lambda x, labels: self.classify(self.network.read(x), labels[0])
 
 
 def trainer_for(recipe: Recipe) -> type[Trainer]:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['pick_device', 'has_bfloat16', 'total_memory', 'Engine', 'peak_memory_gb', 'versions', 'generator', 'seeded',
-           'Graphed', 'Lanes', 'compiled', 'make_optimiser', 'set_rate']
+           'Graphed', 'Lanes', 'worth_compiling', 'compiled', 'make_optimiser', 'set_rate']
 
 # %% ../nbs/machinery/05_engine.ipynb #b9b26877
 import ctypes
@@ -238,6 +238,14 @@ class Lanes:
                 self.left[0].wait_stream(stream)
 
 # %% ../nbs/machinery/05_engine.ipynb #b8bcf6bd
+_WORTH_COMPILING = 2e15  # About half a minute on an H100
+
+
+def worth_compiling(recipe: Recipe, engine: Engine, cost: float) -> bool:
+    """Whether to compile work of this cost, in the units of `step_cost`."""
+    return engine.graphs and cost > {"auto": _WORTH_COMPILING, "always": 0, "never": math.inf}[recipe.compile]
+
+
 @cache
 def compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """`function`, compiled for each shape and recipe that it meets."""

@@ -7,7 +7,7 @@ __all__ = ['read_out', 'Network', 'Sizes', 'build_layers', 'named_code', 'layer_
 
 # %% ../nbs/method/06_network.ipynb #7e378336
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -80,8 +80,17 @@ class Network(nn.Module):
         pairs = zip(self.stack, outputs, strict=True)
         return torch.cat([read_out(layer, output) for layer, output in pairs if layer.settings.readout], 1)
 
-    def forward(self, images: Tensor, engine: Engine | None = None) -> Tensor:
-        return self.join(list(self.outputs(self.prepare(images, engine))))
+    def read(self, x: Tensor) -> Tensor:
+        """The features of prepared images."""
+        return self.join(list(self.outputs(x)))
+
+    def forward(
+        self, images: Tensor, engine: Engine | None = None, read: Callable[["Network", Tensor], Tensor] = read
+    ) -> Tensor:
+        features = read(self, self.prepare(images, engine))
+        if self.recipe.averages_mirrors:
+            features = (features + read(self, self.prepare(images.flip(3), engine))) / 2
+        return features
 
     def place(self, engine: Engine) -> None:
         """Move to the engine's device and layout."""

@@ -51,8 +51,20 @@ _define(
     "Label-free features at about 32 pixels, in minutes on a CPU (the default)",
     **_OURS,
     width=[96, 384, 1536],
-    readout=[4, 3, 3],
+    readout=[0, 3, 3],
+    steps=[400, 500, 900],
+    symmetric=True,
+    probe_smoothing=0.5,
+)
+_define(
+    "best",
+    "Our most accurate label-free features at about 32 pixels; for a GPU",
+    **_OURS,
+    width=[96, 384, 6144],
+    readout=[0, 3, 3],
     steps=[500, 500, 1000],
+    symmetric=True,
+    probe_smoothing=0.5,
 )
 _define(
     "small",
@@ -185,6 +197,7 @@ _define(
     whiten=3.0,
     crop=1,
     crop_fill="mirror",
+    probe_views=2,
     epochs=20,
 )
 

@@ -16,9 +16,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .costs import forward_costs, probe_cost
+from .costs import feature_cost, probe_cost
 from .engine import Engine
-from .features import extract, view_count
+from .features import bulk_features, extract, view_count
 from .inputs import Loaded
 from .network import Network, read_out
 from .probes import fit_ridge, fit_softmax, knn_labels
@@ -54,7 +54,7 @@ class Scorer:
 
     def cost(self) -> float:
         """Roughly what `score` will pass to `advance`."""
-        forward, recipe = sum(forward_costs(self.network.sizes)), self.network.recipe
+        forward, recipe = feature_cost(self.network.recipe, self.network.sizes), self.network.recipe
         cost = forward * len(self.scored.targets) * (1 + self.classes * (recipe.method == "supervised"))
         return cost + (forward * self._images() + self._probe_cost()) * (recipe.probe not in ("none", "online"))
 
@@ -62,7 +62,7 @@ class Scorer:
         self, function: Callable[[Tensor], Tensor], part: Loaded, rows: Tensor, views: int = 1
     ) -> Iterator[Tensor]:
         for batch in extract(function, self.network, part.pixels, rows, self.engine, views, self.seed):
-            self.advance(len(batch) * sum(forward_costs(self.network.sizes)))
+            self.advance(len(batch) * feature_cost(self.network.recipe, self.network.sizes))
             yield batch
 
     def _cached(self, function: Callable[[Tensor], Tensor], width: int) -> Store:
@@ -127,7 +127,7 @@ class Scorer:
     def score(self) -> dict[str, Any]:
         """Give the network its classifier if it has none, and return the record's scores."""
         network, recipe, targets = self.network, self.network.recipe, self.scored.targets
-        rows, whole = torch.arange(len(targets)), partial(network, engine=self.engine)
+        rows, whole = torch.arange(len(targets)), bulk_features(network, self.engine, self._images())
         scores = self._multipass(rows)
         if recipe.per_layer:
             scores["layer_accuracy"] = [self._layer_accuracy(index, rows) for index in range(len(network.stack))]

@@ -116,6 +116,7 @@ class Recipe(BaseModel):
     ] = "always"
     whiten: Annotated[_Scale | None, _Optional, _about("Whitening's floor, as a share of the mean eigenvalue")] = None
     flip: Annotated[bool, _about("Mirror half the training images. Turn it off for digits and text")] = True
+    symmetric: Annotated[bool, _about("With `flip`: average the features of an image and of its mirror image")] = False
     crop: Annotated[int, _about("Pixels of padding for random crops", ge=0, le=64)] = 0
     crop_fill: Annotated[Literal["black", "mirror"], _about("That padding: `black` or `mirror`")] = "black"
     learn_from: Annotated[
@@ -159,6 +160,11 @@ class Recipe(BaseModel):
     def uses_labels(self) -> bool:
         """Whether the layers see labels, and not only the probe."""
         return self.method in ("supervised", "backprop")
+
+    @property
+    def averages_mirrors(self) -> bool:
+        """Whether the features are the mean over an image and its mirror image."""
+        return self.symmetric and self.flip and not self.uses_labels
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['FORMAT', 'MODEL', 'RESULT', 'REPORT', 'CHECKPOINT', 'Record', 'PathName', 'atomic', 'write_json', 'read_record',
-           'read_result', 'pack', 'unpack', 'differences', 'can_resume', 'require_same_run', 'locked']
+           'read_result', 'pack', 'unpack', 'differences', 'can_resume', 'held_runs', 'require_same_run', 'locked']
 
 # %% ../nbs/machinery/14_storage.ipynb #477e476b
 import json
@@ -110,7 +110,9 @@ def differences(held: Record, wanted: Record) -> list[str]:
         held = held | {"recipe": Recipe.model_validate(held["recipe"]).model_dump(mode="json")}
     ours, theirs = _flat(wanted), _flat(held)
     changed = [key for key in ours if key not in ("memory_gb", "compile") and theirs.get(key) != ours[key]]
-    return [f"{key} was {theirs.get(key)!r}, now {ours[key]!r}" for key in changed]
+    depths = [len(record.get("recipe", {}).get("layers", ())) for record in (held, wanted)]
+    deeper = [f"there were {depths[0]} layers, now {depths[1]}"] * (0 < depths[1] < depths[0])
+    return deeper + [f"{key} was {theirs.get(key)!r}, now {ours[key]!r}" for key in changed]
 
 
 def can_resume(folder: Path, wanted: Record) -> bool:
@@ -120,11 +122,16 @@ def can_resume(folder: Path, wanted: Record) -> bool:
     return False
 
 
+def held_runs(folder: Path) -> list[Record]:
+    """What the folder's result and its checkpoint say of their run."""
+    held = [read_result(folder)] if (folder / RESULT).exists() else []
+    return held + ([unpack(folder / CHECKPOINT, tensors=False)[1]] if (folder / CHECKPOINT).exists() else [])
+
+
 def require_same_run(folder: Path, wanted: Record) -> None:
     """Refuse a folder that holds anything but the run described."""
     try:
-        held = [read_result(folder)] if (folder / RESULT).exists() else []
-        held += [unpack(folder / CHECKPOINT, tensors=False)[1]] if (folder / CHECKPOINT).exists() else []
+        held = held_runs(folder)
     except InputError as error:
         raise InputError(f"{error} Add --overwrite to replace it.") from None
     if not held and (strangers := [name for name in (MODEL, REPORT) if (folder / name).exists()]):

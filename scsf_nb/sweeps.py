@@ -13,7 +13,7 @@ from pathlib import Path
 
 from .arrays import working_shape
 from .budgets import Budget, within
-from .costs import forward_costs, probe_cost, step_cost
+from .costs import feature_cost, probe_cost, step_cost
 from .engine import Engine
 from .errors import InputError, first_few
 from .features import view_count
@@ -58,7 +58,7 @@ def estimate_seconds(recipe: Recipe, data: Data, engine: Engine, rate: float) ->
     sizes, weights = sizes_and_weights(recipe, working_shape(data.train.source.shape, recipe.size))
     labelled = int((data.train.targets >= 0).sum())
     images = labelled if recipe.uses_labels else len(data.train)
-    batch, forward = min(recipe.batch_size, images), sum(forward_costs(sizes))
+    batch, forward = min(recipe.batch_size, images), feature_cost(recipe, sizes)
     phases = plan(recipe, images // batch)
     steps = sum(len(phase.steps) for phase in phases)
     work: float = (

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .costs import step_cost
-from .engine import Engine, Graphed, Lanes, compiled, generator, make_optimiser, set_rate
+from .engine import Engine, Graphed, Lanes, compiled, generator, make_optimiser, set_rate, worth_compiling
 from .errors import InputError
 from .features import in_batches
 from .layers import Layer, pool
@@ -89,7 +89,6 @@ class Diverged(InputError):
 Learn: TypeAlias = Callable[[Tensor, Tensor], None]  # Takes a layer's input, and partners or labels
 _CHECK_EVERY = 50
 _CLASSIFIER_DECAY = 3e-3
-_WORTH_COMPILING = 2e15  # In the units of `step_cost`: about half a minute on an H100
 
 
 def _outcome(loss: Tensor, scores: Tensor) -> Tensor:
@@ -240,7 +239,7 @@ class Trainer:
                         network.objective(index).goodness.update(activity)
                 if self.online:
                     with torch.no_grad():
-                        features = network.join(list(network.outputs(x)))
+                        features = network.read(x)
                     self.classify(features, others[0])
 
         def fused(x: Tensor, others: Tensor) -> None:
@@ -249,7 +248,7 @@ class Trainer:
             for index, outcome in zip(phase.learning, outcomes.detach(), strict=True):
                 self.count(index, outcome)
 
-        return fused if not self.recipe.uses_labels and self._is_worth_compiling(phase) else as_written
+        return fused if not self.recipe.uses_labels and self._compiles(phase) else as_written
 
     def classify(self, features: Tensor, labels: Tensor) -> None:
         """Find the gradient of the online classifier's loss."""
@@ -268,13 +267,11 @@ class Trainer:
             pixels = augment(pixels, views, self.recipe.crop, self.recipe.crop_fill)
         return self.network.prepare(to_float(pixels), self.engine)
 
-    def _is_worth_compiling(self, phase: Phase) -> bool:
+    def _compiles(self, phase: Phase) -> bool:
         # Only the two common functions: the others may have state, whose update reads the whole activity.
         plain = all(self.network.objective(index).goodness.tolerates_bfloat16 for index in phase.learning)
-        if not (plain and self._can_graph()) or self.recipe.compile == "never":
-            return False
         cost = step_cost(self.network.recipe, self.network.sizes, phase) * self.batch * len(phase.steps)
-        return self.recipe.compile == "always" or cost > _WORTH_COMPILING
+        return plain and self._can_graph() and worth_compiling(self.recipe, self.engine, cost)
 
     def _can_graph(self) -> bool:
         entries = [registry.find(name) for registry, name in named_code(self.recipe)]

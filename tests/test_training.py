@@ -160,7 +160,7 @@ def test_validation_never_reads_the_test_set(quick, sample):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"recipe": "smal"}, "fast, small"),
+        ({"recipe": "smal"}, "fast, best, small"),
         ({"epoch": 1}, "epochs"),
         ({"split": "val"}, "'test' or 'validation'"),
         ({"control": "random"}, "untrained, patches"),
