@@ -582,6 +582,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                     'scsf_nb.preprocess.unit_length': ('method/preprocess.html#unit_length', 'scsf_nb/preprocess.py'),
                                     'scsf_nb.preprocess.whitening': ('method/preprocess.html#whitening', 'scsf_nb/preprocess.py')},
             'scsf_nb.probes': { 'scsf_nb.probes._linear': ('method/probes.html#_linear', 'scsf_nb/probes.py'),
+                                'scsf_nb.probes._mean': ('method/probes.html#_mean', 'scsf_nb/probes.py'),
                                 'scsf_nb.probes.dropout': ('method/probes.html#dropout', 'scsf_nb/probes.py'),
                                 'scsf_nb.probes.fit_ridge': ('method/probes.html#fit_ridge', 'scsf_nb/probes.py'),
                                 'scsf_nb.probes.fit_softmax': ('method/probes.html#fit_softmax', 'scsf_nb/probes.py'),

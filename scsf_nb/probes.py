@@ -39,8 +39,10 @@ def fit_softmax(
     linear = _linear(torch.zeros(classes, features.shape[1]), torch.zeros(classes)).to(engine.device)
     optimiser = make_optimiser("adam", linear.parameters(), 0.0, engine)
 
+    mean = _mean(features, torch.arange(count)).to(features.dtype) if recipe.probe == "centred" else None
+
     def step(x: Tensor, y: Tensor) -> None:
-        x = dropout(x, recipe.probe_dropout) if paper else x
+        x = dropout(x, recipe.probe_dropout) if paper else x if mean is None else x - mean
         logits = F.linear(x, linear.weight.to(x.dtype)) + linear.bias
         F.cross_entropy(logits, y, label_smoothing=0 if paper else recipe.probe_smoothing).backward()
         optimiser.step()
@@ -58,6 +60,8 @@ def fit_softmax(
         advance(1 / epochs)
     if not linear.weight.isfinite().all():
         raise InputError("The probe diverged. Lower probe_lr.")
+    if mean is not None:
+        linear.bias.data -= linear.weight.detach() @ mean.float()
     return linear
 
 # %% ../nbs/method/11_probes.ipynb #c8fc75c3
@@ -65,6 +69,10 @@ def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
     linear = nn.Linear(weight.shape[1], len(weight), device="meta")
     linear.weight, linear.bias = nn.Parameter(weight.contiguous()), nn.Parameter(bias)
     return linear
+
+
+def _mean(features: Store, rows: Tensor) -> Tensor:
+    return torch.stack([x.float().sum(0) for x in features.batches(1000, rows)]).sum(0) / len(rows)
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
@@ -81,7 +89,7 @@ _PENALTIES = (0.01, 0.1, 1.0, 10.0)
 def ridge_path(features: Store, rows: Tensor, y: Tensor, penalties: tuple[float, ...]) -> Iterator[nn.Linear]:
     """The solution on these rows, whose one-hot targets are `y`, for each penalty."""
     width, y_mean = features.shape[1], y.mean(0)
-    mean = torch.stack([x.float().sum(0) for x in features.batches(1000, rows)]).sum(0) / len(rows)
+    mean = _mean(features, rows)
     if wide := len(rows) <= width:
         x = features[rows].float() - mean
         gram, right = x @ x.T, y - y_mean

@@ -64,7 +64,13 @@ _define(
     readout=[0, 3, 3],
     steps=[500, 500, 1000],
     symmetric=True,
-    probe_smoothing=0.5,
+    crop=3,
+    crop_fill="mirror",
+    probe="centred",
+    probe_views=3,
+    probe_epochs=40,
+    probe_smoothing=0.7,
+    probe_lr=4e-4,
 )
 _define(
     "small",

@@ -130,9 +130,9 @@ class Recipe(BaseModel):
         Literal["own", "sum_of_squares"], _about("Score labels by the layer's `own` goodness or by `sum_of_squares`")
     ] = "own"
     probe: Annotated[
-        Literal["softmax", "paper", "ridge", "knn", "online", "none"],
+        Literal["softmax", "centred", "paper", "ridge", "knn", "online", "none"],
         BeforeValidator(lambda value: "none" if value is None else value),
-        _about("`softmax`, `paper`, `ridge`, `knn`, `online` (supervised only) or `none`"),
+        _about("`softmax`, `centred`, `paper`, `ridge`, `knn`, `online` (supervised only) or `none`"),
     ] = "softmax"
     probe_epochs: Annotated[_Count, _about("For `softmax` and `paper`")] = 20
     probe_batch_size: Annotated[_Count, _about("For `softmax` and `paper`")] = 500
