@@ -24,7 +24,7 @@ def faults(html: str) -> list[str]:
     links = [str(tag["href"]) for tag in page.select("a[href]")]
     found += [f"a link to a notebook that is no page: {link}" for link in links if re.search(r"\.ipynb(#|$)", link)]
     found += ["a traceback" for _ in page.select(".cell-output-error")]
-    output = "\n".join(tag.get_text() for tag in page.select(".cell-output"))
+    output = "\n".join(tag.get_text() for tag in page.select(".cell-output, pre:not(.sourceCode)"))
     for tag in page.select("pre, code, math, script, style"):
         tag.extract()
     for text, patterns in ((page.get_text(), IN_PROSE), (output, IN_OUTPUT)):

@@ -16,7 +16,7 @@ faults = runpy.run_path(str(Path(__file__).parent.parent / "scripts/check_pages.
         ("<p>| A | B | |---|---|</p>", "raw Markdown"),
         ('<div class="cell-output"><pre>Traceback (most recent call last):</pre></div>', "a traceback"),
         ('<div class="cell-output-error"><pre>KeyError</pre></div>', "a traceback"),
-        ('<div class="cell-output"><pre>a.py:1: UserWarning: old</pre></div>', "a warning"),
+        ("<pre>a.py:1: UserWarning: old</pre>", "a warning"),
         ('<div class="cell-output"><pre>Images:  50%|##   | 1/2</pre></div>', "a progress bar"),
         ('<script src="https://example.invalid/math.js"></script>', "a remote file"),
         ('<style>@import url("//example.invalid/font.css");</style>', "a remote file"),
