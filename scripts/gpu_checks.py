@@ -126,7 +126,8 @@ record: dict[str, Any] = {
     "versions": versions(),
     "failed": [],
 }
-for check in (graphs_match_eager, fits_in_8_gb, warm_up, whole_runs, cold_process, benchmark):
+# Memory goes first: each CUDA stream that a check uses keeps a workspace for good.
+for check in (fits_in_8_gb, graphs_match_eager, warm_up, whole_runs, cold_process, benchmark):
     try:
         record[check.__name__] = check()
         print(check.__name__, record[check.__name__], sep="\n", flush=True)

@@ -1,4 +1,4 @@
-"""What CIFAR-10 networks keep of an image under three labels. Run make_records.py first, for the networks.
+"""What CIFAR-10 networks keep of an image under three labels. Run make_records.py first, for the released one.
 
 Writes results/released/neutral-label.json: the share of active units, and a new softmax probe's accuracy.
 """
@@ -22,8 +22,11 @@ LABELS = {
 
 data, rows = open_data("cifar10"), []
 images = to_float(next(data.train.source.read(torch.arange(500).numpy(), (3, 32, 32))))
-for network in ("released/cifar10", "supervised/cifar10"):
-    run = scsf_nb.load(f"runs/records/{network}", "cpu")
+runs = {
+    "released/cifar10": scsf_nb.load("runs/records/released/cifar10", "cpu"),
+    "supervised/cifar10": scsf_nb.fit(data, "ff-mlp", device="cpu", out="runs/records/supervised/cifar10"),
+}
+for network, run in runs.items():
     for name, slots in LABELS.items():
         label = run.model.height * slots
         run.model.entry = lambda x, label=label: torch.cat([label.to(x).expand(len(x), -1), x.flatten(1)], 1)

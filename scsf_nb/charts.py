@@ -8,11 +8,13 @@ __all__ = ['plot_seeds', 'plot_bars', 'plot_cost', 'plot_training', 'plot_layers
 
 # %% ../nbs/reproduce/06_charts.ipynb #4a569cd2
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from .controls import role
 from .pareto import pareto_front
 from .plots import Plot
 from .sheets import Sheet, energy_of, forward_passes, linear_accuracy
@@ -24,10 +26,11 @@ _BLUE, _ORANGE, _GREEN, _GREY = "#0072b2", "#d55e00", "#009e73", "#b8b8b8"
 
 
 def _figure(height: float, rows: int = 1, columns: int = 1, **shared: Any) -> tuple[Plot, Any]:
-    figure = Plot(figsize=(7.5, height), layout="constrained")
+    figure = Plot(figsize=(6, height), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False, **shared).flatten()
     for axis in axes:
         axis.spines[["top", "right"]].set_visible(False)
+        axis.tick_params(labelsize=9)
     return figure, axes
 
 
@@ -47,8 +50,13 @@ def _multipass(record: Record) -> float | None:
     return record["multipass_accuracy"]
 
 # %% ../nbs/reproduce/06_charts.ipynb #45be7bc9
-def plot_seeds(sheet: Sheet) -> Plot:
-    """Every variant's accuracy, beside the published one."""
+def plot_seeds(sheet: Sheet, controls: bool = True) -> Plot:
+    """Every variant's accuracy, beside the published one. Leaving out the controls enlarges the rest."""
+    if not controls:
+        trained = [variant for variant in sheet.variants if role(variant.recipe) == "trained"]
+        sheet = replace(
+            sheet, variants=trained, records={variant.key: sheet.records[variant.key] for variant in trained}
+        )
     figure, (axis,) = _figure(1.3 + 0.26 * len(sheet.variants))
     theirs = PUBLISHED_SCSF.get(sheet.shelf.data, {}) if sheet.shelf.budget == "full" else {}
     for row, (key, cell) in enumerate(sheet.by_key(linear_accuracy).items()):
@@ -68,13 +76,16 @@ def plot_seeds(sheet: Sheet) -> Plot:
 def plot_bars(sheet: Sheet) -> Plot:
     """The goodness paper's Figures 2 to 5."""
     figure, axes = _figure(5.6, 1, 2, sharey=True)
-    theirs, labels = published_goodness(sheet.shelf.data), [variant.label for variant in sheet.variants]
+    theirs = published_goodness(sheet.shelf.data) if sheet.shelf.budget == "full" else {}
+    labels = [variant.label for variant in sheet.variants]
     for axis, key, title, read in zip(
         axes, ("linear", "multipass"), ("Linear", "Multi-pass"), (linear_accuracy, _multipass), strict=True
     ):
         for row, (label, cell) in enumerate(zip(labels, sheet.column(read), strict=True)):
             if cell.values:
-                axis.barh(row, cell.mean, xerr=cell.deviation or None, color=_BLUE if row < len(labels) - 1 else _GREY)
+                axis.barh(
+                    row, cell.mean, xerr=cell.deviation or None, color="#9ecae9" if row < len(labels) - 1 else _GREY
+                )
             if label in theirs:
                 axis.plot(100 * theirs[label][key], row, "D", color=_ORANGE, markersize=4, label="Published")
         axis.set(
@@ -87,7 +98,7 @@ def plot_bars(sheet: Sheet) -> Plot:
 
 
 def plot_cost(sheet: Sheet) -> Plot:
-    """Accuracy against training arithmetic. A recipe's controls train for nothing, and are drawn under it."""
+    """Accuracy against training arithmetic. A recipe's controls train for nothing, and are drawn at its cost."""
     figure, (axis,) = _figure(3.6)
     scores, costs = sheet.by_key(linear_accuracy), sheet.by_key(lambda record: record["train_flops"], 1e-12)
     kinds = {
@@ -124,7 +135,7 @@ def plot_training(sheet: Sheet) -> Plot:
     figure, (loss, accuracy) = _figure(3.1, 1, 2)
     _curves(loss, sheet, lambda point: point["loss"])
     _curves(accuracy, sheet, lambda point: 100 * point["multipass_accuracy"])
-    loss.set(xlabel="Epoch", ylabel="Classifier's loss")
+    loss.set(xlabel="Epoch", ylabel="Classifier's loss", yscale="log")
     accuracy.set(xlabel="Epoch", ylabel="Multi-pass accuracy (%)")
     return _finished(figure, sheet)
 
@@ -158,7 +169,7 @@ def plot_front(sheet: Sheet) -> Plot:
         xlabel=f"Energy (Wh; {'GPU measured' if measured else 'see the table for its source'})",
         ylabel="Multi-pass accuracy (%)",
     )
-    return _finished(figure, sheet, 3)
+    return _finished(figure, sheet, 2)
 
 
 def plot_efficiency(bench: Record) -> Plot:

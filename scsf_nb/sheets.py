@@ -57,10 +57,11 @@ class Sheet:
             data, split = records[0]["data"], records[0]["recipe"]["split"]
             words.append(f"{data['train']:,} training and {data['scored']:,} {split} images.")
             words.append(
-                f"Mean ± standard deviation over seeds, on {' and '.join(sorted(set(map(machine, records))))}."
+                f"± is the standard deviation over seeds. On {' and '.join(sorted(set(map(machine, records))))}."
             )
             notes = {note for record in records for note in record["notes"]}
-            words += sorted(note for note in notes if note.startswith(("Another protocol", "Departure")))
+            words += sorted(note for note in notes if note.startswith("Another protocol"))
+            words += ["Where there are crops, the probe reads cached ones."] * any(r["recipe"]["crop"] for r in records)
         return " ".join(words)
 
     def table(self) -> Table:
@@ -95,7 +96,7 @@ def _accuracy(sheet: Sheet) -> _Columns:
 
 
 def _beside_scsf(sheet: Sheet) -> _Columns:
-    theirs = PUBLISHED_SCSF.get(sheet.shelf.data, {})
+    theirs = PUBLISHED_SCSF.get(sheet.shelf.data, {}) if sheet.shelf.budget == "full" else {}
     return _accuracy(sheet) | (
         {"Published (%)": [f"{theirs[k]:.2f}" if k in theirs else "" for k in sheet.records]} if theirs else {}
     )
@@ -114,7 +115,7 @@ def _goodness(sheet: Sheet) -> _Columns:
         "CO₂ (g)": sheet.column(lambda record: energy_of(record, "g_co2"), 1, 3),
         "Energy (Wh)": sheet.column(energy_of, 1000, 3),
     }
-    if theirs := published_goodness(sheet.shelf.data):
+    if sheet.shelf.budget == "full" and (theirs := published_goodness(sheet.shelf.data)):
         for key, name, factor in (("linear", "linear", 100), ("multipass", "multi-pass", 100), ("loss", "loss", 1)):
             rows = [theirs.get(variant.label) for variant in sheet.variants]
             columns[f"Published {name}"] = [f"{factor * row[key]:.2f}" if row else "" for row in rows]

@@ -8,6 +8,7 @@ __all__ = ['Shelf', 'estimate_seconds', 'in_words', 'Sweep']
 # %% ../nbs/reproduce/03_sweeps.ipynb #a89b4680
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -147,6 +148,12 @@ class Sweep:
         write_json(path, run.result | {"variant": variant.key, "budget": self.shelf.budget, "confusion": None})
         return run.summary()
 
+    def _warm_up(self, variant: Variant) -> None:
+        """Else the first metered run would pay for loading kernels and starting the meter."""
+        recipe = within(self.shelf.budget, variant.recipe)[0].changed({"steps": 5})
+        with suppress(Exception):  # The run itself will report it
+            fit(self.found, recipe, limit=500, device=self.device, energy=True, progress=False, alone=True)
+
     def run(self, tell: Callable[[str], object] = print) -> list[str]:
         """Make the runs that are missing. Returns a line for each that failed."""
         failures = []
@@ -154,6 +161,8 @@ class Sweep:
             left = self.pending()
             cost = in_words(sum(seconds for *_, seconds in left))
             tell(f"{self.shelf.data}, {self.shelf.budget} budget: {len(left)} runs to make, in roughly {cost}.")
+            if metered := [variant for variant, *_ in left if variant.metered]:
+                self._warm_up(metered[0])
             for number, (variant, seed, seconds) in enumerate(left, 1):
                 name, started = f"{variant.key}, seed {seed}", time.perf_counter()
                 if seconds > _KEEP_SECONDS:

@@ -46,7 +46,12 @@ def test_from_a_folder_to_predictions_features_and_onnx(scsf, photos, tmp_path):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"whiten": 0.3}, {"recipe": "ff-mlp"}, {"recipe": "paper-stl10", "whiten": 0.3, "limit": 20, "probe": "none"}],
+    [
+        {"whiten": 0.3, "recipe": "fast"},
+        {"recipe": "ff-mlp"},
+        {"recipe": "ff-mlp-tuned"},
+        {"recipe": "paper-stl10", "whiten": 0.3, "limit": 20, "probe": "none"},
+    ],
 )
 def test_onnxruntime_agrees_at_any_batch_size(quick, settings, tmp_path):
     run = quick(**settings, precision="float32")
