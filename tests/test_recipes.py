@@ -90,7 +90,9 @@ def test_the_step_that_is_compiled_is_one_graph_and_learns_the_same(quick, monke
     }
     written = quick(**options)
     monkeypatch.setattr(trainer.Trainer, "_compiles", lambda self, phase: True)
-    monkeypatch.setattr(trainer, "compiled", lambda step: torch.compile(step, fullgraph=True, backend="eager"))
+    monkeypatch.setattr(
+        trainer, "compiled", lambda step: torch.compile(step, fullgraph=True, dynamic=False, backend="eager")
+    )
     fused = weights(quick(**options), "layers")
     assert all(relative_gap(fused[name], weight) < 1e-4 for name, weight in weights(written, "layers").items())
 
