@@ -22,15 +22,22 @@ from .storage import PathName
 from .sweeps import in_words
 
 # %% ../nbs/reproduce/09_notebooks.ipynb #d15ebe42
+def _literal(path: Path) -> str:
+    return str(path).replace("{", "{{").replace("}", "}}")  # papermill fills a path's braces from the parameters
+
+
 def execute(name: str, target: Path, parameters: dict[str, Any], shown: bool = True) -> None:
     """Run a shipped notebook and keep it as `target`. If `shown`, what it prints appears at once."""
     target.parent.mkdir(parents=True, exist_ok=True)
     options: dict[str, Any] = {"progress_bar": False, "stdout_file": sys.stdout} if shown else {}
+    options["shutdown_kernel"] = "immediate"  # Asked politely after Ctrl-C, it leaves a traceback
     with as_file(files("scsf_nb.experiments") / f"{name}.ipynb") as notebook, TemporaryDirectory() as private:
         if sys.platform == "linux":  # No port is opened. Other systems lack such sockets, or room for their paths
             options["config"] = Config({"KernelManager": {"transport": "ipc", "ip": f"{private}/kernel"}})
         try:
-            papermill.execute_notebook(notebook, target, parameters, kernel_name="python3", **options)
+            papermill.execute_notebook(
+                _literal(notebook), _literal(target), parameters, kernel_name="python3", **options
+            )
         except papermill.PapermillExecutionError as error:
             if error.ename == "InputError":
                 raise InputError(error.evalue) from None

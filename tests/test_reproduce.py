@@ -41,6 +41,7 @@ def experiment(folder, study="accuracy", **values):
 
 @pytest.mark.parametrize("study", [name for name in STUDIES if name != "ablation"])  # That one is killed below
 def test_every_study_runs_and_fills_its_tables(scsf, tmp_path, study):
+    tmp_path /= "my {budget} tables"
     printed = scsf("reproduce", study, "--out", tmp_path, *SMOKE)
     assert len(list(tmp_path.glob("*.ipynb"))) == 1 and list(tmp_path.glob("*.png"))
     for name in STUDIES[study] or [study]:
