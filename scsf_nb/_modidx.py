@@ -557,7 +557,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                             'scsf_nb/parameters.py')},
             'scsf_nb.pareto': {'scsf_nb.pareto.pareto_front': ('machinery/pareto.html#pareto_front', 'scsf_nb/pareto.py')},
             'scsf_nb.plots': { 'scsf_nb.plots.Plot': ('machinery/plots.html#plot', 'scsf_nb/plots.py'),
-                               'scsf_nb.plots.Plot._repr_png_': ('machinery/plots.html#plot._repr_png_', 'scsf_nb/plots.py'),
+                               'scsf_nb.plots.Plot.png': ('machinery/plots.html#plot.png', 'scsf_nb/plots.py'),
                                'scsf_nb.plots._panels': ('machinery/plots.html#_panels', 'scsf_nb/plots.py'),
                                'scsf_nb.plots.goodness_of_pairs': ('machinery/plots.html#goodness_of_pairs', 'scsf_nb/plots.py'),
                                'scsf_nb.plots.plot_filters': ('machinery/plots.html#plot_filters', 'scsf_nb/plots.py'),

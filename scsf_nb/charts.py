@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from .controls import role
 from .pareto import pareto_front
@@ -126,7 +126,11 @@ def _curves(axis: Any, sheet: Sheet, read: Callable[[Record], float]) -> None:
             if name in colours
             else {"color": _GREY, "linewidth": 0.7}
         )
-        axis.plot(*zip(*[(point["epoch"], read(point)) for point in record["curves"]], strict=True), **style)
+        axis.plot(
+            *zip(*[(point["epoch"], read(point)) for point in record["curves"]], strict=True),
+            "-" if record["curves"][1:] else "o",
+            **style,
+        )
     axis.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
 
 
@@ -136,6 +140,7 @@ def plot_training(sheet: Sheet) -> Plot:
     _curves(loss, sheet, lambda point: point["loss"])
     _curves(accuracy, sheet, lambda point: 100 * point["multipass_accuracy"])
     loss.set(xlabel="Epoch", ylabel="Classifier's loss", yscale="log")
+    loss.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_locator=NullLocator())
     accuracy.set(xlabel="Epoch", ylabel="Multi-pass accuracy (%)")
     return _finished(figure, sheet)
 

@@ -89,4 +89,4 @@ def sample_patch_filters(network: Network, images: Tensor) -> None:
         scale = 1 / (response.std(0) + 1e-8)
         layer.weight.copy_((weight * scale[:, None]).reshape(layer.weight.shape))
         layer.bias.copy_(-scale * response.kthvalue(int(0.7 * len(response)) + 1, 0).values)
-        batches = [layer(x) for x in batches]
+        batches = [layer(x) for x in batches] if layer is not network.stack[-1] else []

@@ -16,10 +16,15 @@ from .settings import Recipe
 # %% ../nbs/method/09_costs.ipynb #0f925d6e
 def products(recipe: Recipe, phase: Phase) -> list[int]:
     """How often each layer's product runs in a step, for one image."""
-    method, counts = recipe.method, []
+    counts = []
     for index, layer in enumerate(recipe.layers[: phase.learning[-1] + 1]):
-        maps = 2 if not layer.pairs else 4 if method.startswith("scff") else 1
-        counts.append(1 if index not in phase.learning else 2 + (index > 0) if method == "backprop" else 2 * maps)
+        if index not in phase.learning:
+            counts.append(1)
+        elif recipe.method == "backprop":
+            counts.append(3 if index else 2)  # The images need no gradient
+        else:
+            maps = 4 if recipe.method.startswith("scff") else 1
+            counts.append(2 * (maps if layer.pairs else 2))
     return counts
 
 

@@ -126,7 +126,7 @@ class Experiment(BaseModel):
     def keep(self, name: str, plot: Plot) -> Plot:
         """Save a chart beside the tables."""
         with atomic(f"{self.stem(name)}.png") as file:
-            plot.savefig(file, format="png", dpi=150)
+            file.write(plot.png(dpi=150))
         return plot
 
     def finish(self) -> None:

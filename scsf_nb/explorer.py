@@ -48,7 +48,7 @@ class View:
     notes: list[str]
 
     def _ipython_display_(self) -> None:
-        display_png(self.picture._repr_png_(), raw=True)
+        display_png(self.picture.png(dpi=200), raw=True, metadata={"width": 800})
         notes = [re.sub(r"([-|<$\[*\\_`&#])", r"\\\1", note) for note in self.notes]
         blocks = [f'<div class="{_NO_MATH}" style="overflow-x: auto">', markdown(self.table), *notes, "</div>"]
         display_markdown(_sendable("\n\n".join(blocks)), raw=True)

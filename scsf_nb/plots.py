@@ -33,10 +33,12 @@ POSITIVE, NEGATIVE = "#0072b2", "#d55e00"
 class Plot(Figure):
     """A figure that a notebook can show without pyplot."""
 
-    def _repr_png_(self) -> bytes:
+    def png(self, dpi: int = 100) -> bytes:
         file = io.BytesIO()
-        self.savefig(file, format="png", dpi=100)
+        self.savefig(file, format="png", dpi=dpi)
         return file.getvalue()
+
+    _repr_png_ = png
 
 
 def _panels(count: int, width: float = 6, height: float = 2.6) -> tuple[Plot, Any]:

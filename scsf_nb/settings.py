@@ -134,11 +134,11 @@ class Recipe(BaseModel):
         BeforeValidator(lambda value: "none" if value is None else value),
         _about("`softmax`, `centred`, `paper`, `ridge`, `knn`, `online` (supervised only) or `none`"),
     ] = "softmax"
-    probe_epochs: Annotated[_Count, _about("For `softmax` and `paper`")] = 20
-    probe_batch_size: Annotated[_Count, _about("For `softmax` and `paper`")] = 500
+    probe_epochs: Annotated[_Count, _about("For `softmax`, `centred` and `paper`")] = 20
+    probe_batch_size: Annotated[_Count, _about("For `softmax`, `centred` and `paper`")] = 500
     probe_dropout: Annotated[float, _about("For `paper`", ge=0, le=0.95)] = 0.2
-    probe_smoothing: Annotated[_Fraction, _about("Label smoothing, for `softmax`")] = 0.3
-    probe_lr: Annotated[_Scale, _about("For `softmax`, `paper` and `online`")] = 1e-3
+    probe_smoothing: Annotated[_Fraction, _about("Label smoothing, for `softmax` and `centred`")] = 0.3
+    probe_lr: Annotated[_Scale, _about("For every probe but `ridge`")] = 1e-3
     probe_centre: Annotated[bool, _about("For `online`: take the mean out of the features")] = True
     probe_views: Annotated[_Count, _about("Cached views of each image when `crop` is on")] = 4
     per_layer: Annotated[bool, _about("Also fit a softmax probe to each layer alone")] = False

@@ -56,9 +56,8 @@ class Sheet:
         if records := self.everything:
             data, split = records[0]["data"], records[0]["recipe"]["split"]
             words.append(f"{data['train']:,} training and {data['scored']:,} {split} images.")
-            words.append(
-                f"± is the standard deviation over seeds. On {' and '.join(sorted(set(map(machine, records))))}."
-            )
+            words += ["± is the standard deviation over seeds."] * any(found[1:] for found in self.records.values())
+            words.append(f"On {' and '.join(sorted(set(map(machine, records))))}.")
             notes = {note for record in records for note in record["notes"]}
             words += sorted(note for note in notes if note.startswith("Another protocol"))
             words += ["Where there are crops, the probe reads cached ones."] * any(r["recipe"]["crop"] for r in records)

@@ -24,7 +24,8 @@ from .trainer import Diverged, Trainer
 # %% ../nbs/machinery/23_training_job.ipynb #49ebb8fe
 CHECKPOINT_SECONDS = 20.0
 _STATISTICS_VALUES = 60_000_000  # Whitening is measured on this many: 20,000 small colour images
-_BATCH_VALUES, _PATCH_IMAGES = 3_000_000, 1000
+_BATCH_VALUES = 3_000_000
+_PATCH_IMAGES, _PATCH_VALUES = 1000, 28_000_000  # Whichever is fewer
 
 
 @dataclass
@@ -65,7 +66,7 @@ class TrainingJob:
         batch, measured = len(images(_BATCH_VALUES)), images(_STATISTICS_VALUES)
         network.preprocess.fit(lambda: map(to_float, trainer.pixels.batches(batch, measured)))
         if network.recipe.filters == "patches":
-            sample_patch_filters(network, to_float(trainer.pixels[shuffled[:_PATCH_IMAGES]]))
+            sample_patch_filters(network, to_float(trainer.pixels[images(_PATCH_VALUES)[:_PATCH_IMAGES]]))
         trainer.settle_untrained()
 
     def _save(self) -> None:
