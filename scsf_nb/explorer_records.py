@@ -92,9 +92,9 @@ class Outcome(BaseModel):
         parts = {"CPU": self.cpu_source, "GPU": self.gpu_source, "RAM": self.ram_source}
         sources = ", ".join(f"{part} {how}" for part, how in parts.items() if how in ("measured", "modelled"))
         found = {
-            "Training FLOPs": self.train_flops,
             "Training seconds": self.train_seconds,
             f"Energy in Wh ({sources})": self.kwh and 1000 * self.kwh,
+            "Training FLOPs": self.train_flops,
         }
         return {name: value for name, value in found.items() if value is not None}
 
