@@ -524,6 +524,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                  'scsf_nb.network.Network.read': ('method/network.html#network.read', 'scsf_nb/network.py'),
                                  'scsf_nb.network.Sizes': ('method/network.html#sizes', 'scsf_nb/network.py'),
                                  'scsf_nb.network.Sizes.__init__': ('method/network.html#sizes.__init__', 'scsf_nb/network.py'),
+                                 'scsf_nb.network._max_grid': ('method/network.html#_max_grid', 'scsf_nb/network.py'),
                                  'scsf_nb.network.build_layers': ('method/network.html#build_layers', 'scsf_nb/network.py'),
                                  'scsf_nb.network.layer_name': ('method/network.html#layer_name', 'scsf_nb/network.py'),
                                  'scsf_nb.network.named_code': ('method/network.html#named_code', 'scsf_nb/network.py'),

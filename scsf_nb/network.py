@@ -23,11 +23,19 @@ from .registry import Registry
 from .settings import Recipe
 
 # %% ../nbs/method/06_network.ipynb #6a0711ce
+def _max_grid(x: Tensor, grid: tuple[int, int]) -> Tensor:
+    """`F.adaptive_max_pool2d`, which torch 2.11 cannot export to ONNX."""
+    for dim, cells in enumerate(grid, 2):
+        spans = [(n * x.shape[dim] // cells, math.ceil((n + 1) * x.shape[dim] / cells)) for n in range(cells)]
+        x = torch.stack([x.narrow(dim, start, stop - start).amax(dim) for start, stop in spans], dim)
+    return x
+
+# %% ../nbs/method/06_network.ipynb #b5c711d8
 def read_out(layer: Layer, output: Tensor) -> Tensor:
     """One layer's share of the features."""
     if output.ndim == 4:
         height, width = (min(layer.settings.readout or 1, side) for side in output.shape[2:])
-        shrink = F.adaptive_avg_pool2d if layer.settings.readout_pool == "avg" else F.adaptive_max_pool2d
+        shrink = F.adaptive_avg_pool2d if layer.settings.readout_pool == "avg" else _max_grid
         output = shrink(output, (height, width)).movedim(1, -1).flatten(1)
     return layer.normalise(output)
 
