@@ -525,6 +525,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                  'scsf_nb.network.Sizes': ('method/network.html#sizes', 'scsf_nb/network.py'),
                                  'scsf_nb.network.Sizes.__init__': ('method/network.html#sizes.__init__', 'scsf_nb/network.py'),
                                  'scsf_nb.network._max_grid': ('method/network.html#_max_grid', 'scsf_nb/network.py'),
+                                 'scsf_nb.network.all_built_in': ('method/network.html#all_built_in', 'scsf_nb/network.py'),
                                  'scsf_nb.network.build_layers': ('method/network.html#build_layers', 'scsf_nb/network.py'),
                                  'scsf_nb.network.layer_name': ('method/network.html#layer_name', 'scsf_nb/network.py'),
                                  'scsf_nb.network.named_code': ('method/network.html#named_code', 'scsf_nb/network.py'),
@@ -689,6 +690,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                 'scsf_nb.sheets.Sheet.caption': ('reproduce/sheets.html#sheet.caption', 'scsf_nb/sheets.py'),
                                 'scsf_nb.sheets.Sheet.column': ('reproduce/sheets.html#sheet.column', 'scsf_nb/sheets.py'),
                                 'scsf_nb.sheets.Sheet.everything': ('reproduce/sheets.html#sheet.everything', 'scsf_nb/sheets.py'),
+                                'scsf_nb.sheets.Sheet.published': ('reproduce/sheets.html#sheet.published', 'scsf_nb/sheets.py'),
                                 'scsf_nb.sheets.Sheet.read': ('reproduce/sheets.html#sheet.read', 'scsf_nb/sheets.py'),
                                 'scsf_nb.sheets.Sheet.table': ('reproduce/sheets.html#sheet.table', 'scsf_nb/sheets.py'),
                                 'scsf_nb.sheets._accuracy': ('reproduce/sheets.html#_accuracy', 'scsf_nb/sheets.py'),
@@ -862,5 +864,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                   'scsf_nb.variants.inside_scsf': ('reproduce/variants.html#inside_scsf', 'scsf_nb/variants.py'),
                                   'scsf_nb.variants.published_goodness': ( 'reproduce/variants.html#published_goodness',
                                                                            'scsf_nb/variants.py'),
+                                  'scsf_nb.variants.published_scsf': ('reproduce/variants.html#published_scsf', 'scsf_nb/variants.py'),
                                   'scsf_nb.variants.records': ('reproduce/variants.html#records', 'scsf_nb/variants.py'),
                                   'scsf_nb.variants.supervised': ('reproduce/variants.html#supervised', 'scsf_nb/variants.py')}}}

@@ -19,7 +19,7 @@ from .pareto import pareto_front
 from .plots import Plot
 from .sheets import Sheet, energy_of, forward_passes, linear_accuracy
 from .storage import Record
-from .variants import PUBLISHED_SCSF, published_goodness
+from .variants import published_goodness, published_scsf
 
 # %% ../nbs/reproduce/06_charts.ipynb #e86f4271
 _BLUE, _ORANGE, _GREEN, _GREY = "#0072b2", "#d55e00", "#009e73", "#b8b8b8"
@@ -58,7 +58,7 @@ def plot_seeds(sheet: Sheet, controls: bool = True) -> Plot:
             sheet, variants=trained, records={variant.key: sheet.records[variant.key] for variant in trained}
         )
     figure, (axis,) = _figure(1.3 + 0.26 * len(sheet.variants))
-    theirs = PUBLISHED_SCSF.get(sheet.shelf.data, {}) if sheet.shelf.budget == "full" else {}
+    theirs = sheet.published(published_scsf)
     for row, (key, cell) in enumerate(sheet.by_key(linear_accuracy).items()):
         if cell.values:
             axis.errorbar(cell.mean, row, xerr=cell.deviation, color=_BLUE, capsize=5)
@@ -76,7 +76,7 @@ def plot_seeds(sheet: Sheet, controls: bool = True) -> Plot:
 def plot_bars(sheet: Sheet) -> Plot:
     """The goodness paper's Figures 2 to 5."""
     figure, axes = _figure(5.6, 1, 2, sharey=True)
-    theirs = published_goodness(sheet.shelf.data) if sheet.shelf.budget == "full" else {}
+    theirs = sheet.published(published_goodness)
     labels = [variant.label for variant in sheet.variants]
     for axis, key, title, read in zip(
         axes, ("linear", "multipass"), ("Linear", "Multi-pass"), (linear_accuracy, _multipass), strict=True

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .costs import feature_cost
 from .engine import Engine, compiled, generator, worth_compiling
-from .network import Network, named_code
+from .network import Network, all_built_in
 from .preprocess import augment, draw_views, to_float
 from .settings import Recipe
 from .store import Store
@@ -44,8 +44,8 @@ def in_batches(
 # %% ../nbs/method/11_features.ipynb #9cc0f70e
 def bulk_features(network: Network, engine: Engine, count: int) -> Callable[[Tensor], Tensor]:
     """The network on this engine, compiled if `count` images repay it."""
-    built_in = all(registry.find(name).built_in for registry, name in named_code(network.recipe))
-    fuse = built_in and worth_compiling(network.recipe, engine, count * feature_cost(network.recipe, network.sizes))
+    recipe = network.recipe
+    fuse = all_built_in(recipe) and worth_compiling(recipe, engine, count * feature_cost(recipe, network.sizes))
     size = inference_batch(network, engine)  # A short last batch would be compiled anew
     return lambda images: network(
         images, engine, compiled(Network.read) if fuse and len(images) == size else Network.read

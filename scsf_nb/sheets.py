@@ -8,12 +8,13 @@ __all__ = ['linear_accuracy', 'machine', 'Sheet', 'energy_of', 'forward_passes',
 # %% ../nbs/reproduce/04_sheets.ipynb #af261dff
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from .budgets import CAPTIONS
 from .storage import Record
 from .sweeps import Shelf
 from .tables import Spread, Table, spread
-from .variants import PUBLISHED_SCSF, TABLES, Variant, published_goodness
+from .variants import TABLES, Variant, published_goodness, published_scsf
 
 # %% ../nbs/reproduce/04_sheets.ipynb #f7b2a3a8
 def linear_accuracy(record: Record) -> float:
@@ -50,6 +51,10 @@ class Sheet:
     @property
     def everything(self) -> list[Record]:
         return [record for records in self.records.values() for record in records]
+
+    def published(self, read: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
+        """A paper's figures for this data. A reduced table gets none."""
+        return read(self.shelf.data) if self.shelf.budget == "full" else {}
 
     def caption(self) -> str:
         words = [f"{self.shelf.data}. {CAPTIONS[self.shelf.budget]}"]
@@ -95,7 +100,7 @@ def _accuracy(sheet: Sheet) -> _Columns:
 
 
 def _beside_scsf(sheet: Sheet) -> _Columns:
-    theirs = PUBLISHED_SCSF.get(sheet.shelf.data, {}) if sheet.shelf.budget == "full" else {}
+    theirs = sheet.published(published_scsf)
     return _accuracy(sheet) | (
         {"Published (%)": [f"{theirs[k]:.2f}" if k in theirs else "" for k in sheet.records]} if theirs else {}
     )
@@ -114,7 +119,7 @@ def _goodness(sheet: Sheet) -> _Columns:
         "CO₂ (g)": sheet.column(lambda record: energy_of(record, "g_co2"), 1, 3),
         "Energy (Wh)": sheet.column(energy_of, 1000, 3),
     }
-    if sheet.shelf.budget == "full" and (theirs := published_goodness(sheet.shelf.data)):
+    if theirs := sheet.published(published_goodness):
         for key, name, factor in (("linear", "linear", 100), ("multipass", "multi-pass", 100), ("loss", "loss", 1)):
             rows = [theirs.get(variant.label) for variant in sheet.variants]
             columns[f"Published {name}"] = [f"{factor * row[key]:.2f}" if row else "" for row in rows]

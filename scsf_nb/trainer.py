@@ -20,7 +20,7 @@ from .engine import Engine, Graphed, Lanes, compiled, generator, make_optimiser,
 from .errors import InputError
 from .features import in_batches
 from .layers import Layer, pool
-from .network import Network, layer_name, named_code
+from .network import Network, all_built_in, layer_name
 from .pairs import draw_partners, pair_up, responses
 from .preprocess import augment, draw_views, to_float
 from .schedule import Phase, base_rate, plan, rate_factor
@@ -274,9 +274,7 @@ class Trainer:
         return plain and self._can_graph() and worth_compiling(self.recipe, self.engine, cost)
 
     def _can_graph(self) -> bool:
-        entries = [registry.find(name) for registry, name in named_code(self.recipe)]
-        safe = all(entry.built_in for entry in entries)
-        return safe and self.engine.graphs and self.engine.ranks == 1
+        return all_built_in(self.recipe) and self.engine.graphs and self.engine.ranks == 1
 
     def _cache(self, phase: Phase) -> tuple[int, Store | None]:
         """The highest frozen level that fits the budget, and its input for every view of every image."""

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['BEST_ON', 'TABLES', 'PUBLISHED_SCSF', 'Variant', 'accuracy', 'ablation', 'goodness', 'inside_scsf', 'records',
-           'ingredients', 'supervised', 'published_goodness']
+           'ingredients', 'supervised', 'published_scsf', 'published_goodness']
 
 # %% ../nbs/reproduce/02_variants.ipynb #fb70d935
 import csv
@@ -131,6 +131,11 @@ PUBLISHED_SCSF = {
     "stl10": {"paper-scff": 76.68, "paper-postnorm": 76.71, "paper": 77.40},
     "tiny-imagenet": {"paper-scff": 35.20, "paper-postnorm": 35.74, "paper": 35.91},
 }
+
+
+def published_scsf(data: str) -> dict[str, float]:
+    """The SCSF paper's accuracy for each variant, or nothing if it did not use this data."""
+    return PUBLISHED_SCSF.get(data, {})
 
 
 @cache
