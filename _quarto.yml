@@ -23,26 +23,27 @@ website:
       - text: What it is
         href: index.ipynb
       - start.ipynb
-      - section: The method
-        contents: method/*.ipynb
-      - section: Goodness functions
-        contents: method/gallery/*
-      - section: Training and probes
-        contents: train/*
-      - section: Explorers
-        contents: explore/*
       - section: Results and claims
         contents: results/*
-      - paper_map.ipynb
       - section: Guides
         contents: guides/*
+      - section: The method
+        contents:
+          - auto: [method/*.ipynb, "!method/*_modules.ipynb", "!method/*_pieces.ipynb"]
+          - auto: [train/*_schedule.ipynb, train/*_trainer.ipynb, train/*_probes.ipynb, train/*_controls.ipynb]
+          - paper_map.ipynb
+      - section: Goodness functions
+        contents: method/gallery/*
+      - section: Explorers
+        contents:
+          - auto: [explore/01_*, explore/02_*, explore/03_*, explore/04_*]
       - section: Reference
         contents:
           - reference.ipynb
-          - section: Calls and commands
+          - settings.ipynb
+          - glossary.ipynb
+          - section: The calls
             contents: api/*
-          - section: Public modules
-            contents: public/*
           - section: Experiments
             contents: experiments/*
       - section: Inside the library
@@ -53,11 +54,22 @@ website:
             contents: runtime/*
           - section: data
             contents: data/*
+          - section: method
+            contents:
+              - auto: [method/*_modules.ipynb, method/*_pieces.ipynb]
+          - section: train
+            contents:
+              - auto: [train/*, "!train/*_schedule.ipynb", "!train/*_trainer.ipynb", "!train/*_probes.ipynb", "!train/*_controls.ipynb"]
           - section: run
             contents: run/*
           - section: viz
             contents: viz/*
           - section: studies
             contents: studies/*
+          - section: explore
+            contents:
+              - auto: [explore/*, "!explore/01_*", "!explore/02_*", "!explore/03_*", "!explore/04_*"]
+          - section: Public modules
+            contents: public/*
 
 metadata-files: [nbdev.yml]

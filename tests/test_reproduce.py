@@ -158,5 +158,5 @@ def test_any_name_stays_one_cell(name):
     table = Table({"Name": [name], "Accuracy": [spread([0.5])]}, name)
     body = table.latex().partition("\\midrule\n")[2]
     assert body.count("&") - body.count(r"\&") == 1
-    row = repr(table).splitlines()[2].replace("\\\\", "").replace(r"\|", "")
+    row = repr(table).splitlines()[-1].replace("\\\\", "").replace(r"\|", "")
     assert row.count("|") == 3

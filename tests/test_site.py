@@ -1,11 +1,14 @@
 """The check of the built pages sees each fault that it is there for."""
 
 import runpy
+import shutil
 from pathlib import Path
 
 import pytest
 
-faults = runpy.run_path(str(Path(__file__).parent.parent / "scripts/check_pages.py"))["faults"]
+CHECKS = runpy.run_path(str(Path(__file__).parent.parent / "scripts/check_pages.py"))
+faults = CHECKS["faults"]
+BROWSER = next(filter(None, map(shutil.which, CHECKS["BROWSERS"])), None)
 
 
 @pytest.mark.parametrize(
@@ -21,6 +24,8 @@ faults = runpy.run_path(str(Path(__file__).parent.parent / "scripts/check_pages.
         ('<script src="https://example.invalid/math.js"></script>', "a remote file"),
         ('<style>@import url("//example.invalid/font.css");</style>', "a remote file"),
         ('<a href="../gone.ipynb#part">Gone</a>', "a link to a notebook"),
+        ('<img src="a.png">', "a picture without"),
+        ('<img src="a.png" alt="&lt;Figure size 600x300 with 3 Axes&gt;">', "a picture without"),
     ],
 )
 def test_a_fault_is_found(html, fault):
@@ -30,3 +35,18 @@ def test_a_fault_is_found(html, fault):
 
 def test_code_and_rendered_maths_are_no_fault():
     assert not faults(r"<p><code>$A and $B</code> <math><annotation>\frac12</annotation></math></p>")
+
+
+def test_a_link_needs_its_file_and_one_anchor(tmp_path):
+    (tmp_path / "index.html").write_text('<h2 id="once"></h2><p id="twice"></p><p id="twice"></p>')
+    good = ["index.html#once", "./", "#here", "https://example.invalid/#a"]
+    bad = ["index.html#twice", "index.html#never", "gone.html", "#there", "/index.html"]
+    (tmp_path / "a.html").write_text('<p id="here">' + "".join(f'<a href="{link}"></a>' for link in good + bad))
+    assert [fault.rpartition(" ")[2] for fault in CHECKS["broken_links"](tmp_path / "a.html")] == bad
+
+
+@pytest.mark.skipif(not BROWSER, reason="needs Chromium")
+def test_a_column_that_a_phone_loses_is_found(tmp_path):
+    page = tmp_path / "a.html"
+    page.write_text('<main><div style="overflow: auto"><table width="600"><tr><td>Wide</td></tr></table></div></main>')
+    assert list(CHECKS["layout_faults"]([page], BROWSER)) == [f"{page}: at 390 pixels, table cut off: Wide"]

@@ -15,11 +15,6 @@ from .errors import InputError, first_few, unknown
 from .registry import LAYER_PARTS, PAIRINGS, PROBES, RUN_PARTS, Entry, Registry, about
 
 # %% ../../nbs/core/05_settings.ipynb #cbc8a103
-def _table(model: type[BaseModel]) -> str:
-    rows = [f"| `{name}` | {field.description} |" for name, field in model.model_fields.items()]
-    return "\n".join(["| Setting | Meaning |", "|--|------|", *rows])
-
-
 OrNone = BeforeValidator(lambda value: None if str(value).lower() in ("none", "null") else value)
 Count = Annotated[int, Field(gt=0)]
 _Length = Annotated[Annotated[int, Field(ge=0)] | None, OrNone]

@@ -34,8 +34,9 @@ def _figure(height: float, rows: int = 1, columns: int = 1, **shared: Any) -> tu
     return figure, axes
 
 
-def _finished(figure: Plot, results: Results | None = None, columns: int = 4) -> Plot:
-    """Add one legend, and say what the data and the budget were."""
+def _finished(figure: Plot, shows: str, results: Results | None = None, columns: int = 4) -> Plot:
+    """Add one legend and the alternative text, and say what the data and the budget were."""
+    figure.set_label(shows)
     figure.legend_below(columns)
     if results:
         figure.suptitle(f"{results.folder.data}, {results.folder.budget} budget", fontsize=10, parse_math=False)
@@ -44,6 +45,11 @@ def _finished(figure: Plot, results: Results | None = None, columns: int = 4) ->
 
 def _multipass(record: Record) -> float | None:
     return record["multipass_accuracy"]
+
+
+def _in_words(results: Results, read: Callable[[Record], float | None]) -> str:
+    cells = zip(results.variants, results.column(read, digits=1), strict=True)
+    return "; ".join(f"{variant.label} {cell}" for variant, cell in cells if cell.values)
 
 # %% ../../nbs/studies/06_charts.ipynb #45be7bc9
 def plot_seeds(results: Results, controls: bool = True) -> Plot:
@@ -69,7 +75,7 @@ def plot_seeds(results: Results, controls: bool = True) -> Plot:
         xlabel="Accuracy (%)",
     )
     axis.grid(axis="y", color="#eeeeee")
-    return _finished(figure, results)
+    return _finished(figure, f"A dot for each seed: {_in_words(results, linear_accuracy)}", results)
 
 
 def plot_bars(results: Results) -> Plot:
@@ -93,7 +99,7 @@ def plot_bars(results: Results) -> Plot:
             yticklabels=labels,
             ylim=(len(labels) - 0.4, -0.6),
         )
-    return _finished(figure, results)
+    return _finished(figure, f"A bar for each function. Multi-pass: {_in_words(results, _multipass)}", results)
 
 
 def plot_cost(results: Results) -> Plot:
@@ -112,7 +118,7 @@ def plot_cost(results: Results) -> Plot:
                 if (score := scores[key + suffix]).values:
                     axis.errorbar(cost.mean, score.mean, score.deviation, fmt=marker, color=colour, label=label)
     axis.set(xscale="log", xlabel="Training arithmetic (TFLOP)", ylabel="Accuracy (%)", xmargin=0.15)
-    return _finished(figure, results)
+    return _finished(figure, f"Each recipe above its controls: {_in_words(results, linear_accuracy)}", results)
 
 # %% ../../nbs/studies/06_charts.ipynb #ccfb0f79
 def _curves(axis: Any, results: Results, read: Callable[[Json], float]) -> None:
@@ -141,7 +147,7 @@ def plot_training(results: Results) -> Plot:
     loss.set(xlabel="Epoch", ylabel="Classifier's loss", yscale="log")
     loss.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_locator=NullLocator())
     accuracy.set(xlabel="Epoch", ylabel="Multi-pass accuracy (%)")
-    return _finished(figure, results)
+    return _finished(figure, "A curve for each function", results)
 
 
 def plot_layers(results: Results) -> Plot:
@@ -152,7 +158,7 @@ def plot_layers(results: Results) -> Plot:
         axis.set(xlabel="Epoch")
         axis.set_title(f"Layer {index + 1}", fontsize=10)
     axes[0].set(ylabel="Multi-pass accuracy (%)")
-    return _finished(figure, results)
+    return _finished(figure, "A curve for each function at each layer", results)
 
 # %% ../../nbs/studies/06_charts.ipynb #af03a0c8
 def plot_front(results: Results) -> Plot:
@@ -174,7 +180,7 @@ def plot_front(results: Results) -> Plot:
         xlabel=f"Energy (Wh; {'GPU measured' if measured else 'see the table for its source'})",
         ylabel="Multi-pass accuracy (%)",
     )
-    return _finished(figure, results, 2)
+    return _finished(figure, "A point for each function, and the front of the best", results, 2)
 
 
 def plot_efficiency(bench: Json) -> Plot:
@@ -189,7 +195,7 @@ def plot_efficiency(bench: Json) -> Plot:
                 places + shift, [factor * row[key][method] for row in rows], 0.4, color=colour, label=method.upper()
             )
         axis.set(xticks=places, xticklabels=[row["side"] for row in rows], xlabel="Pixels", ylabel=title)
-    return _finished(figure)
+    return _finished(figure, "Bars for the two methods at four sizes of image")
 
 
 def plot_normalisation(record: Json) -> Plot:
@@ -201,4 +207,4 @@ def plot_normalisation(record: Json) -> Plot:
             axis.stairs(counts, np.linspace(low, high, len(counts) + 1), color=colour, label=name, linewidth=1.5)
         axis.set(xlabel=f"The half's {key}", yscale="log")
     axes[0].set(ylabel="Images")
-    return _finished(figure)
+    return _finished(figure, "Histograms of the mean and the deviation of a negative's half")

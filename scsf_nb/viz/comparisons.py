@@ -129,7 +129,7 @@ class Comparison:
         return repr(self.table())
 
     def _repr_html_(self) -> str:
-        return f"{as_html(self.cells())}<p>{self.table().caption}</p>"
+        return f"<p>{self.table().caption}</p>{as_html(self.cells())}"
 
     def _plot_scores(self, axis: Axes, rows: list[Row]) -> None:
         score, name = next(iter(self._scores().items()))

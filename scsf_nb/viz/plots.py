@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
@@ -39,6 +40,20 @@ class Plot(Figure):
         return file.getvalue()
 
     _repr_png_ = png
+
+    def __repr__(self) -> str:
+        """The plot in words. A notebook stores them, and the site makes them its alternative text."""
+        titles = [axis.get_title() for axis in self.axes]
+        named = [label for axis in self.axes for label in axis.get_legend_handles_labels()[1]]
+        sentences = [str(self.get_label()), self.get_suptitle(), *map(self._axes_in_words, self.axes)]
+        for opening, names in (("Panels", titles), ("Legend", named)):
+            if any(names):
+                sentences.append(f"{opening}: {', '.join(filter(None, dict.fromkeys(names)))}")
+        return " ".join(f"{sentence}." for sentence in dict.fromkeys(sentences) if sentence) or super().__repr__()
+
+    def _axes_in_words(self, axis: Axes) -> str:
+        labels = (axis.get_ylabel() or self.get_supylabel(), axis.get_xlabel() or self.get_supxlabel())
+        return " against ".join(filter(None, labels))
 
     def legend_below(self, columns: int = 4) -> None:
         """One legend for all the panels, with each label once."""
@@ -103,6 +118,7 @@ def plot_filters(network: Network) -> Plot | None:
     figure, (axis,) = _panels(1, 6, 6 * sheet.shape[0] / sheet.shape[1] + 0.1)
     axis.imshow(sheet.numpy(), interpolation="nearest")
     axis.axis("off")
+    figure.set_label(f"A grid of {len(filters)} filters of the first layer")
     return figure
 
 
@@ -120,6 +136,7 @@ def goodness_of_pairs(network: Network, images: Tensor, runtime: Runtime, labels
 def plot_goodness(scores: Tensor) -> Plot:
     """Histograms of `goodness_of_pairs`."""
     figure, axes = _panels(len(scores))
+    figure.set_label("Histograms of the goodness of positives and negatives")
     for number, (axis, (positive, negative)) in enumerate(zip(axes, scores.numpy(), strict=True), 1):
         bins = np.histogram_bin_edges(np.concatenate([positive, negative]).astype(float), 30)
         axis.hist(positive, bins, alpha=0.7, color=POSITIVE, label="Positives")
