@@ -158,7 +158,8 @@ local function descriptions()
     if cell.cell_type == "markdown" then
       for text in joined(cell.source):gmatch("<!%-%- plot: (.-) %-%->") do written:insert(text) end
     end
-    for _, output in ipairs(cell.outputs or {}) do
+    local is_hidden = joined(cell.source):find("#| output: false", 1, true)
+    for _, output in ipairs(not is_hidden and cell.outputs or {}) do
       if output.data and output.data["image/png"] then
         found:insert(#written > 0 and written:remove(1) or joined(output.data["text/plain"]))
       end

@@ -92,6 +92,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                 'scsf_nb/core/records.py'),
                                       'scsf_nb.core.records.machine': ('core/records.html#machine', 'scsf_nb/core/records.py')},
             'scsf_nb.core.registry': { 'scsf_nb.core.registry.Entry': ('core/registry.html#entry', 'scsf_nb/core/registry.py'),
+                                       'scsf_nb.core.registry.Entry._adapters': ( 'core/registry.html#entry._adapters',
+                                                                                  'scsf_nb/core/registry.py'),
                                        'scsf_nb.core.registry.Entry._parameters': ( 'core/registry.html#entry._parameters',
                                                                                     'scsf_nb/core/registry.py'),
                                        'scsf_nb.core.registry.Entry.build': ('core/registry.html#entry.build', 'scsf_nb/core/registry.py'),

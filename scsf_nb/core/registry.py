@@ -75,6 +75,11 @@ class Entry:
         named = [one for one in self._parameters if one.kind is one.KEYWORD_ONLY and one.name not in bound]
         return {one.name: one for one in named if one.default is one.empty or _recordable(one.default)}
 
+    @cached_property
+    def _adapters(self) -> dict[str, TypeAdapter[Any]]:
+        """Kept, since making one takes far longer than using it."""
+        return {}
+
     def checked(self, option: str, value: Any) -> Any:
         """The value as the option's type."""
         parameter = self.options[option]
@@ -87,8 +92,9 @@ class Entry:
             return None
         if isinstance(value, str) and (kind is Any or isinstance(parameter.default, list | tuple | None)):
             value = _literal(value)
-        adapter = TypeAdapter(kind, config=_CHECKS)
-        if not _recordable(value := adapter.validate_python(value)):
+        if option not in self._adapters:
+            self._adapters[option] = TypeAdapter(kind, config=_CHECKS)
+        if not _recordable(value := self._adapters[option].validate_python(value)):
             raise InputError(f"The option {option} goes into the record: give a number, a word or a list of them.")
         return json.loads(json.dumps(value))  # As it will be read back
 
