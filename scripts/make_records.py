@@ -15,7 +15,8 @@ import scsf_nb.viz.report  # noqa: F401 (slow imports are made once here, rather
 from scsf_nb.cli import main
 
 RUNS = Path("runs/records")
-TEMPERED = "train --data mnist --recipe ff-mlp --goodness tempered_energy --set split=validation probe=none epochs=2"
+TEMPERED = "train --data mnist --recipe ff-mlp --goodness tempered_energy"
+TEMPERED += " --set temperature=100 split=validation probe=none epochs=2"
 RELEASED = "lr_inputs=none probe_lr=0.001 probe_centre=false"
 
 commands = {

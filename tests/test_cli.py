@@ -2,8 +2,10 @@
 
 import csv
 import json
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -12,6 +14,7 @@ import torch
 from helpers import TINY, relative_gap
 
 import scsf_nb
+from scsf_nb.run.storage import differences
 
 
 def in_process(*words, cwd):
@@ -111,7 +114,17 @@ def test_help_does_not_import_torch(tmp_path):
     assert "train" in done.stdout and "torch" not in done.stderr
 
 
-def test_the_demo_learns(tmp_path):
+def test_a_committed_record_is_repeated_by_its_command_and_the_demo_learns(scsf, tmp_path):
+    record = json.loads((Path(__file__).parents[1] / "results/features/sample-small.json").read_text())
+    folder = tmp_path / "demo" / "trained"  # The demo makes this very run, so it can take it from here
+    scsf(*(folder if word == "RUN" else word for word in shlex.split(record["command"])[1:]))
+    again = scsf_nb.load(folder).result
+    assert not differences(record, {key: again[key] for key in ("recipe", "seed", "data")})
+    # Precision and threads change the rounding, which moves several of the 1,000 labels.
+    assert again["test_accuracy"] == pytest.approx(record["test_accuracy"], abs=0.015)
+    losses = [[row["loss"] for row in one["history"]] for one in (again, record)]
+    np.testing.assert_allclose(*losses, rtol=0.05)
+
     assert in_process("-m", "scsf_nb", "demo", "--out", "demo", cwd=tmp_path).returncode == 0
     trained, untrained = (scsf_nb.load(tmp_path / "demo" / name).result for name in ("trained", "untrained"))
     assert trained["test_accuracy"] > max(0.86, untrained["test_accuracy"])

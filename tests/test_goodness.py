@@ -1,6 +1,7 @@
 """The 21 functions against float64 transcriptions of their stated formulas, one row at a time."""
 
 import hashlib
+import json
 import math
 
 import numpy as np
@@ -8,9 +9,11 @@ import pytest
 import torch
 from helpers import relative_gap, weights
 
+import scsf_nb
 from scsf_nb.method.gallery.paper import PAPER_GOODNESS
 from scsf_nb.method.goodness import Goodness
 from scsf_nb.runtime.seeds import generator
+from scsf_nb.studies.goodness_curves import steepness
 
 N = 150
 EARLIER, LAST = (3 * torch.randn(2, 64, N, dtype=torch.float64, generator=generator(0)) + 1).relu().numpy()
@@ -74,7 +77,7 @@ LITERAL = {
     "l2_normalized_energy": lambda h: energy(h / (math.sqrt(energy(h)) + math.sqrt(N))),
     "huber_norm": lambda h: sum(x**2 / 2 if x <= (delta := 0.75 * h.max()) else delta * (x - delta / 2) for x in h),
     "triplet_margin": lambda h: energy(h) + 0.1 * N * math.tanh((energy(h - NEGATIVE) - energy(h - POSITIVE)) / N),
-    "tempered_energy": lambda h: sum(math.exp(x**2 / 100) if x**2 <= 100 else math.e * x**2 / 100 for x in h) - N,
+    "tempered_energy": lambda h: sum(math.exp(x**2 / 2000) if x**2 <= 2000 else math.e * x**2 / 2000 for x in h) - N,
     "outlier_trimmed_energy": trimmed,
     "softmax_energy_margin": lambda h: energy(h) - (SQUARES.sum() + N) / 2,
     "hebbian": lambda h: energy(h - MEAN),
@@ -92,7 +95,7 @@ LITERAL = {
     "pca_energy": pca,
     "gaussian_energy": lambda h: -energy(h - MEAN) / 2,
     "sparse_l1": lambda h: energy(h) - 0.1 * sum(abs(h)),
-    "attention_weighted": lambda h: sum(N * np.exp(h / h.max()) / np.exp(h / h.max()).sum() * h**2),
+    "attention_weighted": lambda h: sum(N * (weights := np.exp(h / h.max() / 4)) / weights.sum() * h**2),
 }
 each = pytest.mark.parametrize("name", PAPER_GOODNESS)
 
@@ -129,6 +132,43 @@ def test_the_common_scale_holds_on_new_noise(name, units):
     scores.sum().backward()
     assert scores.mean().item() == pytest.approx(1, abs=0.06)
     assert h.grad.norm().item() == pytest.approx((2 * h / units).norm().item(), rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["tempered_energy", "attention_weighted"])
+@pytest.mark.parametrize("active", [10, 40, 200])
+def test_a_sparse_layer_does_not_raise_the_rate(name, active):
+    assert steepness(name, active) < 1.2
+
+
+def test_nt_xent_leaves_silent_units_alone():
+    goodness, h = Goodness("nt_xent", N), ROWS.float().requires_grad_()
+    goodness.update(torch.from_numpy(LAST).float())
+    goodness(h).sum().backward()
+    assert not h.grad[h == 0].any() and h.grad[h > 0].all()
+
+
+@each
+def test_a_region_of_one_position_has_a_finite_score(name):
+    goodness, h = Goodness(name, 1), ROWS[:, :1].float()
+    goodness.update(h)
+    assert goodness(h).isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "earlier"),
+    [("tempered_energy", "temperature", 100), ("attention_weighted", "focus", 1), ("nt_xent", "moves_silent", True)],
+)
+def test_a_run_from_before_the_options_keeps_its_reading(quick, tmp_path, name, option, earlier):
+    call, key = {"recipe": "ff-mlp", "goodness": name, "out": tmp_path}, f"goodness.{option}"
+    made = quick(**call, **{key: earlier})
+    record = json.loads((tmp_path / "result.json").read_text())
+    for layer in record["recipe"]["layers"]:
+        del layer["options"][key]
+    (tmp_path / "result.json").write_text(json.dumps(record))
+    assert scsf_nb.load(tmp_path).model.recipe == quick(**call).model.recipe == made.model.recipe
+
+    onward = quick(recipe="ff-mlp", goodness=name, init=made)
+    assert onward.model.objectives[0].goodness.scale == Goodness(name, 8).scale
 
 
 @each

@@ -12,6 +12,7 @@ from torch import nn
 
 from ..core.digests import digest
 from ..core.errors import InputError
+from ..core.registry import GOODNESS
 from ..data.arrays import Label
 from ..method.network import Network, layer_name
 from .runs import Run
@@ -44,5 +45,8 @@ def inherit(network: Network, init: Run, classes: Sequence[Label]) -> None:
         before, now = trained.recipe.layers[index], recipe.layers[index]
         _copy(trained.layers[index], network.layers[index], layer_name(index))
         network.layers[index].finished = not (now.epochs or now.steps)
-        if all(getattr(before, name) == getattr(now, name) for name in ("pairing", "goodness", "loss", "peer")):
+        same_parts = all(
+            getattr(before, name) == getattr(now, name) for name in ("pairing", "goodness", "loss", "peer")
+        )
+        if same_parts and GOODNESS.options(before) == GOODNESS.options(now):  # Its scale depends on those
             _copy(trained.objectives[index], network.objectives[index], f"The objective of {layer_name(index)}")

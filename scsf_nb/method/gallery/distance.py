@@ -8,11 +8,13 @@ __all__ = ['l2_normalized_energy', 'huber_norm', 'TripletMargin', 'tempered_ener
 
 # %% ../../../nbs/method/gallery/02_distance.ipynb #6bf11f57
 import math
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
 
-from ...core.registry import register_goodness
+from ...core.registry import about, register_goodness
+from ...core.settings import Scale
 from ..goodness import Running, mean_of
 
 # %% ../../../nbs/method/gallery/02_distance.ipynb #e4c1fe45
@@ -51,11 +53,11 @@ class TripletMargin(nn.Module):
 
 # %% ../../../nbs/method/gallery/02_distance.ipynb #517b3bb5
 @register_goodness("tempered_energy", graphs=True)
-def tempered_energy(h: Tensor) -> Tensor:
+def tempered_energy(h: Tensor, *, temperature: Annotated[Scale, about("T, in units of h²")] = 2000.0) -> Tensor:
     """Energy that grows exponentially at first (eq. 6)."""
-    energy = h.square() / 100
+    energy = h.square() / temperature
     curved = energy.clamp(max=1)
-    return (curved.exp() - 1 + math.e * (energy - curved)).sum(1)
+    return (curved.expm1() + math.e * (energy - curved)).sum(1)
 
 # %% ../../../nbs/method/gallery/02_distance.ipynb #ed5bb2e9
 @register_goodness("outlier_trimmed_energy", graphs=True)

@@ -6,11 +6,13 @@
 __all__ = ['cosines', 'InfoNCE', 'PredictiveCoding', 'NTXent']
 
 # %% ../../../nbs/method/gallery/04_information.ipynb #148b87b9
+from typing import Annotated
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...core.registry import register_goodness
+from ...core.registry import about, register_goodness
 from ..goodness import Bank, Running, mean_of
 from ..preprocess import unit_length
 
@@ -60,14 +62,17 @@ class NTXent(nn.Module):
 
     needs_negatives = True
 
-    def __init__(self, units: int) -> None:
+    def __init__(
+        self, units: int, *, moves_silent: Annotated[bool, about("Give silent units a slope too")] = False
+    ) -> None:
         super().__init__()
-        self.bank = Bank(units)
+        self.bank, self.moves_silent = Bank(units), moves_silent
 
     def forward(self, h: Tensor) -> Tensor:
         temperature = 0.1 * h.shape[1]
         rivals = unit_length(self.bank.negatives) / 4
-        return h.square().sum(1) / temperature - (h @ rivals.T / temperature).logsumexp(1)
+        moved = h if self.moves_silent else h * h.detach().sign()
+        return h.square().sum(1) / temperature - (moved @ rivals.T / temperature).logsumexp(1)
 
     def update(self, h: Tensor, is_positive: Tensor) -> None:
         self.bank.absorb(h)

@@ -8,12 +8,14 @@ __all__ = ['Decorrelation', 'GameTheoretic', 'fractal_dimension', 'WhitenedEnerg
 
 # %% ../../../nbs/method/gallery/05_statistical.ipynb #d14473ba
 import math
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...core.registry import register_goodness
+from ...core.registry import about, register_goodness
+from ...core.settings import Weight
 from .biological import Hebbian
 from ..goodness import Bank, Running
 
@@ -55,7 +57,7 @@ class GameTheoretic(nn.Module):
 def fractal_dimension(h: Tensor) -> Tensor:
     """Energy, plus how widely it is spread over the units (eq. 17)."""
     energy, units = h.square().sum(1), h.shape[1]
-    return energy + 0.1 * units * (h.sum(1).square().log1p() - energy.log1p()) / math.log(units)
+    return energy + 0.1 * units * (h.sum(1).square().log1p() - energy.log1p()) / math.log(max(units, 2))
 
 # %% ../../../nbs/method/gallery/05_statistical.ipynb #e2be28f4
 @register_goodness("whitened_energy", graphs=True)
@@ -88,7 +90,7 @@ class PCAEnergy(nn.Module):
 
     def __init__(self, units: int) -> None:
         super().__init__()
-        count = min(32, units // 2)
+        count = min(32, max(units // 2, 1))
         self.register_buffer("directions", F.normalize(F.one_hot(torch.arange(units) % count).float(), dim=0))
 
     def forward(self, h: Tensor) -> Tensor:
@@ -115,8 +117,8 @@ def sparse_l1(h: Tensor) -> Tensor:
 
 # %% ../../../nbs/method/gallery/05_statistical.ipynb #93b4f600
 @register_goodness("attention_weighted", graphs=True)
-def attention_weighted(h: Tensor) -> Tensor:
+def attention_weighted(h: Tensor, *, focus: Annotated[Weight, about("f; 0 weighs all units alike")] = 0.25) -> Tensor:
     """Energy, with more weight on a row's strongest units (eq. 22)."""
     with torch.no_grad():
-        attention = h.shape[1] * (h / (h.amax(1, keepdim=True) + 1e-8)).softmax(1)
+        attention = h.shape[1] * (focus * h / (h.amax(1, keepdim=True) + 1e-8)).softmax(1)
     return (attention * h.square()).sum(1)
