@@ -36,7 +36,7 @@ website:
         contents: method/gallery/*
       - section: Explorers
         contents:
-          - auto: [explore/01_*, explore/02_*, explore/03_*, explore/04_*]
+          - auto: [explore/00_*, explore/01_*, explore/02_*, explore/03_*, explore/04_*]
       - section: Reference
         contents:
           - reference.ipynb
@@ -68,7 +68,7 @@ website:
             contents: studies/*
           - section: explore
             contents:
-              - auto: [explore/*, "!explore/01_*", "!explore/02_*", "!explore/03_*", "!explore/04_*"]
+              - auto: [explore/*, "!explore/00_*", "!explore/01_*", "!explore/02_*", "!explore/03_*", "!explore/04_*"]
           - section: Public modules
             contents: public/*
 

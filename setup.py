@@ -14,6 +14,8 @@ setup(
     extras_require={
         "onnx": groups["onnx"],
         "heic": groups["heic"],
+        "lab": groups["lab"],
+        "browser": groups["lab"] + groups["browser"],
         "dev": groups["onnx"] + groups["heic"] + groups["dev"],
     },
 )

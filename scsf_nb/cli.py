@@ -151,6 +151,12 @@ def _demo(args: argparse.Namespace) -> None:
     print(f"Open {Path(args.out, 'report.html')}")
 
 
+def _lab(args: argparse.Namespace) -> None:
+    from scsf_nb.explore.lab import open_lab
+
+    open_lab(args.folder, args.port, browser=not args.no_browser, allow_root=args.allow_root)
+
+
 def _reproduce(args: argparse.Namespace) -> None:
     scsf_nb.reproduce(args.study, args.out, args.budget, args.data, args.seeds, args.device)
     if os.environ.get("RANK", "0") == "0":
@@ -177,6 +183,7 @@ def _parser() -> argparse.ArgumentParser:
         return sub.add_argument
 
     demo = command("demo", _demo, "Learn from the shipped sample and write a report")
+    lab = command("lab", _lab, "Open the explorers and the other notebooks in JupyterLab")
     train = command("train", _train, "Learn features and a classifier; repeat the command to resume")
     embed = command("embed", _embed, "Write the features of some images")
     predict = command("predict", _predict, "Write the predicted labels of some images")
@@ -189,6 +196,10 @@ def _parser() -> argparse.ArgumentParser:
     command("list", _list, "List the recipes, or the parts of one kind")("what", choices=["recipes", *_PARTS])
 
     demo("--out", default="scsf-demo")
+    lab("folder", nargs="?", default="scsf-notebooks", help="for your copies (default: scsf-notebooks)")
+    lab("--port", type=int, metavar="N", help="default: Jupyter's own")
+    lab("--no-browser", action="store_true", help="only print the address")
+    lab("--allow-root", action="store_true", help="let Jupyter run as root, as in a container")
     for add in (embed, predict, export, probe, evaluate):
         add("run", metavar="RUN", help="a run's folder")
         add("--precision", default="auto", choices=["auto", "bfloat16", "float32"])

@@ -9,7 +9,7 @@ __all__ = ['fit', 'train', 'reprobe']
 import copy
 import hashlib
 import time
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from .core.errors import InputError
 from .core.files import PathName, as_path
 from .core.progress import bar, say
 from .core.recipes import RecipeLike, get_recipe, has_earlier_readings, with_earlier_readings
-from .core.records import Json, Record, Seconds, Training
+from .core.records import Json, Record, Seconds, Training, accuracies
 from .core.settings import Recipe
 from .data.format_1 import is_format_1
 from .data.inputs import Loaded
@@ -36,6 +36,7 @@ from .run.jobs import DataSet, Images, Job
 from .run.records import make_record, notes_on
 from .run.runs import Run, load
 from scsf_nb.run.storage import (
+    CONTROL,
     REPORT,
     can_resume,
     is_finished,
@@ -82,6 +83,8 @@ def fit(
     """Learn features from images and, if they have labels, fit and score a classifier."""
     folder = None if out is None else as_path(out)
     held = readable_runs(folder) if folder and not overwrite else []
+    if folder and control and folder.name == CONTROL:  # It splits the images as the run around it did
+        held += readable_runs(folder.parent)
     data_set = DataSet(data, test, columns, frame, as_format_1=any(map(is_format_1, held)))
     if init is not None and control:
         raise InputError("A control starts from no trained layers. Leave out control or init.")
@@ -101,11 +104,14 @@ def fit(
     job = Job(
         data_set, recipe, runtime, seed, limit, folder, overwrite, progress, energy, init=start, callback=callback
     )
-    return train(job)
+    return train(job, own_control=True)
 
 
 @torch.inference_mode(False)
-def train(job: Job) -> Run:
+def train(
+    job: Job,
+    own_control: bool = False,  # Score the untrained control for the report, if that is quick
+) -> Run:
     """Make the job's run, resume it, or load it if its folder has the whole of it."""
     started, data = time.perf_counter(), job.split()
     with private_draws(job.seed) as source:
@@ -118,7 +124,7 @@ def train(job: Job) -> Run:
     with job.claimed(data, job.shape) as images:
         if job.folder and not job.overwrite and is_finished(job.folder):
             _tell(job, f"{job.folder} already holds this run, finished.")
-            return _finish(job, load(job.folder, str(job.runtime.device)), images, write=False)
+            return _finish(job, load(job.folder, str(job.runtime.device)), images, own_control, write=False)
         torch.set_rng_state(source.get_state())
         network.place(job.runtime)
         taught = learning_rows(images.train, job.recipe.withhold) if job.recipe.uses_labels else None
@@ -135,9 +141,12 @@ def train(job: Job) -> Run:
 
         seconds = _seconds(training.seconds, probe_seconds, earlier + time.perf_counter() - started)
         record = make_record(job, data, notes, _left_by(training, data, energy), scores, seconds)
-        return _finish(job, Run(network, record, replace(job.runtime, rank=0, ranks=1), learned), images)
+        return _finish(job, Run(network, record, replace(job.runtime, rank=0, ranks=1), learned), images, own_control)
 
 # %% ../nbs/api/01_fitting.ipynb #dc755e43
+_CONTROL_SECONDS, _CONTROL_SHARE = 3, 0.03
+
+
 def _learn_compact(job: Job, network: Network, images: Images) -> None:
     network.compact = None
     if job.recipe.compact:
@@ -232,14 +241,32 @@ def _left_by(training: TrainingJob, data: Data, energy: Json | None) -> Training
     }
 
 
-def _finish(job: Job, run: Run, images: Images, write: bool = True) -> Run:
+def _quick_control(job: Job, result: Record) -> Record | None:
+    """The untrained control's record, if scoring takes a few seconds, or a few per cent of the run."""
+    seconds, learned = result["seconds"], result["role"] in ("trained", "backprop")
+    quick = (seconds["probe"] or 0) <= max(_CONTROL_SECONDS, _CONTROL_SHARE * (seconds["total"] or 0))
+    if not (learned and quick and accuracies(result)) or job.init:
+        return None
+    with suppress(InputError):  # The run is whole without it, and its report then gives the command
+        recipe = as_control(job.recipe, "untrained").changed({"compact": 0})
+        return train(Job(job.data, recipe, replace(job.runtime, rank=0, ranks=1), job.seed, job.limit)).result
+    return None
+
+
+def _finish(job: Job, run: Run, images: Images, own_control: bool = False, write: bool = True) -> Run:
     if job.folder and job.runtime.rank == 0:
-        from scsf_nb.viz.report import render  # matplotlib is slow to import
+        from scsf_nb.viz.report import add_to_parent, render, saved_control  # matplotlib is slow to import
 
         if write:
             run.write(job.folder, job.overwrite)
+        shown = images.scored or images.train
         if not (job.folder / REPORT).exists():
-            render(run, images.scored or images.train, job.folder / REPORT)
+            control = saved_control(run.result, job.folder)
+            if own_control and not control:
+                control = _quick_control(job, run.result)
+            render(run, shown, job.folder / REPORT, control, job.folder)
+        if add_to_parent(run, job.folder, shown):
+            _tell(job, f"{job.folder.parent / REPORT} now has this control.")
     job.runtime.meet()  # No rank may exit, or load the run, before it is written
     return run
 

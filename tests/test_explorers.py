@@ -12,6 +12,8 @@ from matplotlib.text import Text
 
 import scsf_nb
 from scsf_nb import InputError
+from scsf_nb.explore.images import open_image_set
+from scsf_nb.explore.neighbours import descriptions
 from scsf_nb.explore.pairs import goodness_maps
 from scsf_nb.explore.records import read_results
 from scsf_nb.method.gallery.paper import GOODNESS
@@ -66,7 +68,9 @@ def test_pairs_show_the_maps_and_loss_of_the_equations(run, pixels):
 
 def test_a_layer_brings_its_own_thresholds_and_map(run, pixels):
     explorer = scsf_nb.explore_pairs(run, pixels)
+    reach = explorer.controls["negative_threshold"].max
     view = move(explorer, layer=1)
+    assert explorer.controls["negative_threshold"].max == reach  # A browser clamps a slider whose range moves
     assert [explorer.controls[f"{kind}_threshold"].value for kind in ("positive", "negative")] == [2.75, 5.3]
     assert view.picture.axes[2].images[0].get_array().shape == (7, 7)
 
@@ -84,7 +88,8 @@ def test_pairs_follow_other_networks(quick, pixels, settings):
 
 def test_pairs_of_a_loss_without_thresholds(quick, pixels):
     explorer = scsf_nb.explore_pairs(quick(probe="none"), pixels)
-    assert explorer.controls["positive_threshold"].disabled
+    assert explorer.controls["positive_threshold"].layout.display == "none"
+    assert "whitened patches" in explorer.caption.value
     assert all(np.isfinite(line.get_ydata()).all() for line in move(explorer, layer=1).picture.axes[-1].lines)
 
 
@@ -97,6 +102,9 @@ def test_every_goodness_is_offered_and_drawn():
     for name in sorted(set(GOODNESS.entries) - {MARKUP}):
         _, (shown, goodness, gradient, _), _ = move(explorer, name=name).table
         assert shown == name and math.isfinite(float(goodness)) and float(gradient) > 0
+        lower = explorer.view.picture.axes[2:]
+        departure = max(np.abs(axis.lines[0].get_ydata()).max() / np.ptp(axis.get_ylim()) for axis in lower)
+        assert (departure > 0.25) == (name != "sum_of_squares"), name  # Of a panel's height, from the dotted line
 
 
 def test_goodness_follows_size_units_and_past():
@@ -132,6 +140,14 @@ def test_neighbours_are_the_nearest_by_centred_cosine(run, pixels):
         assert [row[1] for row in view.table[1:]] == [f"images[{n}]" for n in order]
         assert [float(row[3]) for row in view.table[2:]] == pytest.approx(cosines[order[1:]], abs=1e-3)
         np.testing.assert_array_equal(view.picture.axes[0].images[1].get_array()[..., :1], pixels[order[1]])
+
+
+@pytest.mark.parametrize("recipe", ["fast", "small", "ff-conv"])
+def test_each_layer_of_todays_recipes_has_its_own_features(quick, pixels, recipe):
+    other = quick(recipe=recipe, limit=50, epochs=0, compact=4)
+    compact, whole, *layers, _ = descriptions(open_image_set(other, pixels, None)).values()
+    np.testing.assert_allclose(compact, other.embed(pixels, compact=True), atol=1e-2)
+    torch.testing.assert_close(torch.cat(layers, 1), whole[:, :-4])  # The exposure comes last
 
 
 def test_a_saved_run_and_a_folder_keep_their_names_as_text(run, photos, tmp_path):
@@ -180,8 +196,33 @@ def test_the_front_is_of_means_and_follows_the_cost(sweep, tmp_path):
     assert_markup_stays_text(explorer)
     zoomed = move(explorer, best=50)
     assert front(zoomed) == ["cheap", MARKUP] and zoomed.picture.axes[0].get_ylim()[0] > 40
-    assert move(explorer, marked=1).table[2] == ["2", "beaten", "untrained", "1", "40.00", "5", "no"]
-    assert front(move(explorer, best=100, cost="Training FLOPs")) == ["beaten", MARKUP]
+    assert move(explorer, marked=1).table[3] == ["2", "beaten", "untrained", "1", "40.00", "5", "a control"]
+    assert front(move(explorer, best=100, cost="Training FLOPs")) == [MARKUP]
+
+
+def test_controls_stand_beside_the_front_unless_they_are_alone(run, sweep, tmp_path):
+    sweep("free", 0.001, 0.6, role="untrained")
+    sweep("end to end", 5, 0.95, role="backprop")
+    sweep("alone", 1, 0.3, role="patches", hardware=run.result["hardware"] | {"gpu": "Card"})
+    explorer = scsf_nb.explore_results(tmp_path)
+    assert [row[1] for row in explorer.view.table[1:]] == ["cheap", MARKUP, "free", "end to end"]
+    assert front(explorer.view) == ["cheap", MARKUP]
+    levels = {line.get_label(): line.get_ydata() for line in explorer.view.picture.axes[0].lines}
+    assert (levels["Best untrained"][0], levels["Best backprop"][0]) == (60, 95)
+    assert front(move(explorer, hardware="Card")) == ["alone"]
+
+
+def test_what_a_data_set_shows_does_not_depend_on_the_one_before(run, sweep, tmp_path):
+    card = {"hardware": run.result["hardware"] | {"gpu": "Card"}}
+    sweep("rare", 1, 0.9, **card)
+    sweep("few scores", 1, 0.9, knn_accuracy=0.5)
+    sweep("other", 1, None, knn_accuracy=0.5, data=run.result["data"] | {"name": "other"}, **card)
+    explorer = scsf_nb.explore_results(tmp_path)
+    before = {name: control.value for name, control in explorer.controls.items()}
+    (other,) = set(offered(explorer, "data")) - {before["data"]}
+    explorer.set(data=other, cost="Training FLOPs", best=50)
+    move(explorer, data=before["data"])
+    assert {name: control.value for name, control in explorer.controls.items()} == before
 
 
 def test_no_front_crosses_data_splits_or_hardware(run, sweep, tmp_path):

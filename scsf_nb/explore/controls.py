@@ -64,11 +64,10 @@ def menu(description: str, wide: bool = False) -> Any:
     return widgets.Dropdown(**_look(description, 784 if wide else 390))
 
 
-def offer(control: Any, choices: Mapping[Any, str]) -> None:
-    """Fill a menu with values and their texts. Its value stays if it is still on offer."""
-    held = control.value
+def offer(control: Any, choices: Mapping[Any, str], chosen: Any = None) -> None:
+    """Fill a menu with values and their texts, and put it at `chosen` if that is on offer, else at the first."""
     control.options = [(_sendable(text), value) for value, text in choices.items()]
-    control.value = held if held in choices else next(iter(choices))
+    control.value = chosen if chosen in choices else next(iter(choices))
 
 
 def slider(description: str, kind: Any = widgets.FloatSlider, **limits: Any) -> Any:

@@ -9,6 +9,7 @@ __all__ = ['response_and_gradient', 'explore_goodness']
 from typing import Any
 
 import torch
+from matplotlib.axes import Axes
 from torch import Tensor
 
 from ..core.registry import GOODNESS
@@ -29,24 +30,39 @@ _UNITS = (24, 100, 384, 2000)
 _DOTTED: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1}
 
 
+def _plot_pair(above: Axes, below: Axes, x: Tensor, own: Tensor, baseline: Tensor, **style: Any) -> None:
+    """A function beside the mean of squares, and under that their difference, on a scale of its own."""
+    order = x.argsort()
+    x, own, baseline = x[order], own[order], baseline[order]
+    above.plot(x.numpy(), own.numpy(), color=POSITIVE, label="This function", **style)
+    above.plot(x.numpy(), baseline.numpy(), label="Mean of squares", **_DOTTED)
+    below.plot(x.numpy(), (own - baseline).numpy(), color=POSITIVE, **style)
+    below.axhline(0, **_DOTTED)
+    low, high = below.get_ylim()
+    least = 1e-3 * float(baseline.max())  # Rounding must not fill a panel
+    below.set_ylim(min(low, -least), max(high, least))
+
+
 def _goodness_view(goodness: Goodness, row: Tensor, size: float) -> View:
     sizes = torch.linspace(0, 2 * size, 61)
     chosen, h = len(sizes) // 2, size * row
     scores, gradients = response_and_gradient(goodness, sizes[:, None] * row)
     squares, slopes = response_and_gradient(Goodness("sum_of_squares", len(row)), sizes[:, None] * row)
 
-    figure = Plot(figsize=(8, 3.3))
-    response, gradient = (figure.add_axes((left, 0.15, 0.385, 0.64)) for left in (0.09, 0.6))
-    response.plot(sizes.numpy(), scores.numpy(), "o-", color=POSITIVE, markevery=[chosen], label="This function")
-    response.plot(sizes.numpy(), squares.numpy(), label="Mean of squares", **_DOTTED)
-    response.set(xlabel="Size of the row", ylabel="Goodness")
-    gradient.plot(h.numpy(), gradients[chosen].numpy(), ".", color=POSITIVE)
-    gradient.plot(h[h.argsort()].numpy(), slopes[chosen, h.argsort()].numpy(), **_DOTTED)
-    gradient.set(xlabel="Activity of a unit", ylabel="Gradient")
-    for axis, title in ((response, "Response as the row grows"), (gradient, "Gradient at the marked size")):
-        axis.set_title(title, fontsize=10, y=1.02)
+    figure = Plot(figsize=(8, 5))
+    margins = {"left": 0.11, "right": 0.985, "bottom": 0.1, "top": 0.86, "wspace": 0.36, "hspace": 0.1}
+    panels = figure.subplots(2, 2, sharex="col", height_ratios=(2, 3), gridspec_kw=margins)
+    response, gradient, extra_response, extra_gradient = panels.flat
+    _plot_pair(response, extra_response, sizes, scores, squares, marker="o", markevery=[chosen])
+    _plot_pair(gradient, extra_gradient, h, gradients[chosen], slopes[chosen], marker=".", linestyle="")
+    response.set(title="Response as the row grows", ylabel="Goodness")
+    gradient.set(title="Gradient at the marked size", ylabel="Gradient")
+    extra_response.set(xlabel="Size of the row", ylabel="Difference, magnified")
+    extra_gradient.set(xlabel="Activity of a unit", ylabel="Difference, magnified")
+    for axis in panels.flat:
+        axis.title.set_fontsize(10)
         axis.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="upper center", ncols=2, frameon=False)
+    figure.legend(handles=response.lines, loc="upper center", ncols=2, frameon=False)
 
     cosine = torch.cosine_similarity(gradients[chosen], slopes[chosen], dim=0)
     table = [
@@ -71,10 +87,9 @@ def explore_goodness(
         "size": slider("Size", value=1, min=0.1, max=10, step=0.1, readout_format=".1f"),
         "past_size": slider("Past size", value=1, min=0.1, max=10, step=0.1, readout_format=".1f"),
     }
-    offer(controls["name"], {one: one for one in sorted(GOODNESS.entries)})
-    offer(controls["units"], {units: str(units) for units in _UNITS})
-    controls["name"].value = next(one for one, found in GOODNESS.entries.items() if found is entry)
-    controls["units"].value = 100
+    start = next(one for one, found in GOODNESS.entries.items() if found is entry)
+    offer(controls["name"], {one: one for one in sorted(GOODNESS.entries)}, start)
+    offer(controls["units"], {units: str(units) for units in _UNITS}, 100)
 
     def draw(name: str, units: int, size: float, past_size: float) -> View:
         goodness, row = primed_goodness(name, units, past_size)

@@ -28,12 +28,10 @@ def descriptions(image_set: ImageSet) -> dict[str, Tensor]:
     counts = [network.sizes[index].features for index in read]
     shares = features[:, : sum(counts)].split(counts, dim=1)
     layers = {f"Layer {index + 1}": share for index, share in zip(read, shares, strict=True)}
-    compact = (
-        {"Compact features": network.compact(features.to(image_set.run.runtime.device)).cpu()}
-        if network.compact
-        else {}
-    )
-    return compact | {"All features": features, **layers, "Pixels": image_set.pixels.flatten(1)}
+    described = {"All features": features, **layers, "Pixels": image_set.pixels.flatten(1)}
+    if network.compact is None:
+        return described
+    return {"Compact features": network.compact(features.to(image_set.run.runtime.device)).cpu(), **described}
 
 # %% ../../nbs/explore/04_neighbours.ipynb #79afa5cc
 _COLUMNS = 6

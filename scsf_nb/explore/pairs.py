@@ -7,6 +7,7 @@ __all__ = ['goodness_maps', 'explore_pairs']
 
 # %% ../../nbs/explore/01_pairs.ipynb #6da88fd1
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -79,7 +80,9 @@ def _plot_costs(axis: Axes, maps: Tensor, settings: LayerSettings) -> None:
     axis.spines[["top", "right"]].set_visible(False)
 
 
-def _pair_view(image_set: ImageSet, rows: tuple[int, int], maps: Tensor, settings: LayerSettings) -> View:
+def _pair_view(
+    image_set: ImageSet, rows: tuple[int, int], maps: Tensor, settings: LayerSettings, on_patches: bool
+) -> View:
     if not maps.isfinite().all():
         raise InputError(f"The goodness {settings.goodness!r} is not finite for these images. Choose others.")
     positive, negative = maps.flatten(1)
@@ -104,19 +107,29 @@ def _pair_view(image_set: ImageSet, rows: tuple[int, int], maps: Tensor, setting
         table.append([name, f"{one.mean():.3f}", f"{passed.float().mean():.0%}"])
     notes = [f"With goodness={settings.goodness} and loss={settings.loss}, the loss is {loss:.3f}."]
     notes.append(LOSSES.chosen(settings).summary)
+    if _THRESHOLDS[0] not in LOSSES.options(settings):
+        notes.append("This loss has no threshold to set, so the dashes and the table use the mean of the two maps.")
+    if on_patches:
+        notes.append("This layer learned from pairs of whitened patches, so its loss in training was on another scale.")
     if settings.peer:
         notes.append("Peer normalisation needs a batch, and is left out.")
     return View(figure, table, notes + image_set.notes)
 
 
-def _span_thresholds(controls: dict[str, Any], settings: LayerSettings) -> None:
-    """Put both sliders at the layer's own thresholds, with room on either side."""
-    own = dict(zip(_THRESHOLDS, _thresholds(settings), strict=True))
-    reach = math.ceil(2 * max(1, *map(abs, own.values())))
-    for name, value in own.items():
-        with controls[name].hold_sync():
-            controls[name].min, controls[name].max = -reach * (min(own.values()) < 0), reach
-            controls[name].value, controls[name].disabled = value, name not in LOSSES.options(settings)
+def _threshold_sliders(layers: Sequence[LayerSettings]) -> dict[str, Any]:
+    """Their range holds every layer's own thresholds, with room to spare."""
+    own = [threshold for layer in layers for threshold in _thresholds(layer)]
+    reach = math.ceil(2 * max(1, *map(abs, own)))
+    limits = {"min": -reach if min(own) < 0 else 0, "max": reach, "step": 0.05}
+    return {name: slider(name.replace("_", " ").capitalize(), **limits) for name in _THRESHOLDS}
+
+
+def _reset_thresholds(controls: dict[str, Any], settings: LayerSettings) -> None:
+    """Put the sliders at the layer's own thresholds, and hide those that its loss lacks."""
+    for name, value in zip(_THRESHOLDS, _thresholds(settings), strict=True):
+        lacking = name not in LOSSES.options(settings)
+        controls[name].value, controls[name].disabled = value, lacking
+        controls[name].layout.display = "none" if lacking else None
 
 
 def explore_pairs(
@@ -126,15 +139,17 @@ def explore_pairs(
 ) -> Explorer:
     """Both goodness maps and the loss, for any two images, layer and thresholds."""
     if (run := open_run(run)) and run.model.recipe.uses_labels:
-        raise InputError("This run is supervised: it pairs images with labels, not each other. Give a label-free run.")
+        raise InputError(
+            "This run is supervised: it pairs images with labels, not each other. "
+            "Give a label-free run, or open this one in explore_neighbours."
+        )
     image_set = open_image_set(run, images, limit, "scsf-small")
     layers = image_set.run.model.recipe.layers
     controls = {
         "first": menu("Image A"),
         "second": menu("Image B"),
-        "positive_threshold": slider("Positive threshold", step=0.05),
-        "negative_threshold": slider("Negative threshold", step=0.05),
-        "layer": menu("Layer"),
+        "layer": menu("Layer", wide=True),
+        **_threshold_sliders(layers),
     }
     for name in ("first", "second"):
         offer(controls[name], image_set.titles())
@@ -147,11 +162,12 @@ def explore_pairs(
 
     def draw(first: int, second: int, layer: int, **thresholds: float) -> View:
         settings = _with(layers[layer], **thresholds)
-        return _pair_view(image_set, (first, second), maps(first, second, layer), settings)
+        on_patches = image_set.run.model.sizes[layer].patches > 0
+        return _pair_view(image_set, (first, second), maps(first, second, layer), settings, on_patches)
 
     def adjust(moved: str) -> None:
         if moved == "layer":
-            _span_thresholds(controls, layers[controls["layer"].value])
+            _reset_thresholds(controls, layers[controls["layer"].value])
 
     adjust("layer")
     return Explorer(draw, controls, adjust)

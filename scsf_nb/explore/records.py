@@ -14,9 +14,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-import scsf_nb
 from ..core.errors import InputError, first_few
-from ..core.files import PathName
+from ..core.files import PathName, shipped
 from ..core.recipes import departures, stored_recipe
 from ..core.records import ACCURACIES, Record, accuracies
 
@@ -63,9 +62,8 @@ class Result:
 
 # %% ../../nbs/explore/07_records.ipynb #7ffb5e33
 def shipped_results() -> Path:
-    """The project's own records: inside an installed package, or beside the package in a checkout."""
-    package = Path(scsf_nb.__file__).parent
-    return package / "results" if (package / "results").is_dir() else package.with_name("results")
+    """The project's own records."""
+    return shipped("results", "results")
 
 
 _RECORD = TypeAdapter(Record)

@@ -15,7 +15,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import papermill
-from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from traitlets.config import Config
 
@@ -23,14 +22,13 @@ from ..core.errors import InputError
 from ..core.files import PathName, as_path, output, require_replaceable
 from ..runtime.ranks import join
 from .experiment import Experiment, usual_data
+from .kernel import OwnKernel
 from .runs import in_words
 
 # %% ../../nbs/studies/09_notebooks.ipynb #d15ebe42
 class _ThisPython(AsyncKernelManager):
-    """With no folder of kernels to search, `python3` is this interpreter, whatever else has been given that name."""
-
     def __init__(self, **options: Any) -> None:
-        super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+        super().__init__(kernel_spec_manager=OwnKernel(), **options)
 
     async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
         await super().start_kernel(**options | {"env": os.environ | {"WORLD_SIZE": "1"}})  # A kernel is not a rank
