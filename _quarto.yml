@@ -29,14 +29,14 @@ website:
         contents: guides/*
       - section: The method
         contents:
-          - auto: [method/*.ipynb, "!method/*_modules.ipynb", "!method/*_pieces.ipynb"]
+          - auto: ["method/0*.ipynb", "method/1[0-47-9]_*.ipynb"]
           - auto: [train/*_schedule.ipynb, train/*_trainer.ipynb, train/*_probes.ipynb, train/*_controls.ipynb]
           - paper_map.ipynb
       - section: Goodness functions
         contents: method/gallery/*
       - section: Explorers
         contents:
-          - auto: [explore/00_*, explore/01_*, explore/02_*, explore/03_*, explore/04_*]
+          - auto: "explore/0[0-4]_*.ipynb"
       - section: Reference
         contents:
           - reference.ipynb
@@ -59,7 +59,7 @@ website:
               - auto: [method/*_modules.ipynb, method/*_pieces.ipynb]
           - section: train
             contents:
-              - auto: [train/*, "!train/*_schedule.ipynb", "!train/*_trainer.ipynb", "!train/*_probes.ipynb", "!train/*_controls.ipynb"]
+              - auto: ["train/0[2-689]_*.ipynb", "train/1[02-689]_*.ipynb"]
           - section: run
             contents: run/*
           - section: viz
@@ -68,7 +68,7 @@ website:
             contents: studies/*
           - section: explore
             contents:
-              - auto: [explore/*, "!explore/00_*", "!explore/01_*", "!explore/02_*", "!explore/03_*", "!explore/04_*"]
+              - auto: "explore/0[5-9]_*.ipynb"
           - section: Public modules
             contents: public/*
 

@@ -48,6 +48,8 @@ def faults(html: str) -> list[str]:
     links = [str(tag["href"]) for tag in page.select("a[href]")]
     found += [f"a link to a notebook that is no page: {link}" for link in links if re.search(r"\.ipynb(#|$)", link)]
     found += ["a traceback" for _ in page.select(".cell-output-error")]
+    if page.select("#quarto-sidebar") and not page.select("#quarto-sidebar a.active"):
+        found.append("a page that the sidebar in _quarto.yml leaves out")
     # A figure without a description is stored as `<Figure size ...>`.
     bare = [tag for tag in page.select("img") if not re.match(r"[^<\s]", str(tag.get("alt", "")))]
     found += [f"a picture without alternative text: {str(tag.get('src'))[:80]}" for tag in bare]

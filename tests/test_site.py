@@ -24,6 +24,7 @@ BROWSER = next(filter(None, map(shutil.which, CHECKS["BROWSERS"])), None)
         ('<script src="https://example.invalid/math.js"></script>', "a remote file"),
         ('<style>@import url("//example.invalid/font.css");</style>', "a remote file"),
         ('<a href="../gone.ipynb#part">Gone</a>', "a link to a notebook"),
+        ('<nav id="quarto-sidebar"><a href="other.html">Other</a></nav>', "a page that the sidebar"),
         ('<img src="a.png">', "a picture without"),
         ('<img src="a.png" alt="&lt;Figure size 600x300 with 3 Axes&gt;">', "a picture without"),
     ],
