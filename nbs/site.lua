@@ -172,14 +172,18 @@ end
 
 -- Each cell learns its column's name, so that site.css can stack the rows of a table too wide for the screen.
 local function fitted_table(block)
-  local header, count = block.head.rows[1], #block.colspecs
-  for _, body in ipairs(header and block.bodies or {}) do
-    for _, row in ipairs(body.body) do
+  local header, count, bodies = block.head.rows[1], #block.colspecs, block.bodies
+  for _, body in ipairs(header and bodies or {}) do
+    body.body = body.body:map(function(row)
+      local cells = {}
       for at, cell in ipairs(row.cells) do
-        cell.attributes["data-label"] = pandoc.utils.stringify(header.cells[at].contents)
+        local label = pandoc.utils.stringify(header.cells[at].contents)
+        cells[at] = pandoc.Cell(cell.contents, cell.alignment, cell.row_span, cell.col_span, { ["data-label"] = label })
       end
-    end
+      return pandoc.Row(cells, row.attr)
+    end)
   end
+  block.bodies = bodies
   local wordy = #pandoc.utils.stringify(block) > 25 * count * (1 + #block.bodies[1].body)
   local classes = pandoc.List({ "table-responsive" })
   if count >= 4 or (count == 3 and wordy) then classes:insert(wordy and "stack-words" or "stack-figures") end

@@ -35,6 +35,9 @@ TOO_WIDE = """() => {
     const name = (one.alt ?? one.textContent).trim().replace(/\\s+/g, " ").slice(0, 50);
     if (one.getBoundingClientRect().right > edge + 1) found.push(`${one.localName} cut off: ${name}`);
   }
+  const cells = [...document.querySelectorAll("main table:has(th) td")];
+  const isBare = (cell) => getComputedStyle(cell).display == "block" && !("label" in cell.dataset);
+  if (cells.some(isBare)) found.push("a stacked table has lost its columns' names");
   return found;
 }"""
 
