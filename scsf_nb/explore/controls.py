@@ -8,6 +8,7 @@ __all__ = ['View', 'menu', 'offer', 'slider', 'Explorer']
 # %% ../../nbs/explore/05_controls.ipynb #443b8463
 import html
 import re
+from base64 import b64encode
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,7 @@ from numbers import Real
 from typing import Any
 
 import ipywidgets as widgets
-from IPython.display import display_markdown, display_png
+from IPython.display import display, display_markdown
 
 from ..core.errors import InputError, first_few, unknown
 from ..viz.plots import Plot
@@ -48,7 +49,8 @@ class View:
     notes: list[str]
 
     def _ipython_display_(self) -> None:
-        display_png(self.picture.png(dpi=200), raw=True, metadata={"width": 800})
+        picture = {"image/png": b64encode(self.picture.png(dpi=200)).decode(), "text/plain": repr(self.picture)}
+        display(picture, raw=True, metadata={"image/png": {"width": 800}})
         notes = [re.sub(r"([-|<$\[*\\_`&#])", r"\\\1", note) for note in self.notes]
         blocks = [f'<div class="{_NO_MATH}" style="overflow-x: auto">', markdown(self.table), *notes, "</div>"]
         display_markdown(_sendable("\n\n".join(blocks)), raw=True)

@@ -40,6 +40,7 @@ _COLUMNS = 6
 def _neighbours_view(image_set: ImageSet, rows: list[int], cosines: list[float]) -> View:
     lines = -(-(len(rows) - 1) // _COLUMNS)
     figure = Plot(figsize=(8, 1.4 * lines))
+    figure.set_label("The chosen image, and beside it its nearest neighbours with their cosines")
     axis = figure.add_axes((0, 0, 1, 1), xlim=(0, 8), ylim=(1.4 * lines, 0))  # In inches; one for each image is slow
     axis.axis("off")
     sides = image_set.pixels.shape[1:3]
