@@ -172,18 +172,17 @@ end
 
 -- Each cell learns its column's name, so that site.css can stack the rows of a table too wide for the screen.
 local function fitted_table(block)
-  local header, count, bodies = block.head.rows[1], #block.colspecs, block.bodies
-  for _, body in ipairs(header and bodies or {}) do
-    body.body = body.body:map(function(row)
-      local cells = {}
+  local header, count = block.head.rows[1], #block.colspecs
+  for _, body in ipairs(header and block.bodies or {}) do
+    for _, row in ipairs(body.body) do
       for at, cell in ipairs(row.cells) do
         local label = pandoc.utils.stringify(header.cells[at].contents)
-        cells[at] = pandoc.Cell(cell.contents, cell.alignment, cell.row_span, cell.col_span, { ["data-label"] = label })
+        if is(cell.contents[1], "Plain") then -- A span, since Quarto drops the attributes of an output's cells
+          cell.contents[1].content:insert(1, pandoc.Span({}, { ["data-label"] = label }))
+        end
       end
-      return pandoc.Row(cells, row.attr)
-    end)
+    end
   end
-  block.bodies = bodies
   local wordy = #pandoc.utils.stringify(block) > 25 * count * (1 + #block.bodies[1].body)
   local classes = pandoc.List({ "table-responsive" })
   if count >= 4 or (count == 3 and wordy) then classes:insert(wordy and "stack-words" or "stack-figures") end
@@ -210,8 +209,8 @@ function Pandoc(document)
     Table = fitted_table,
     Div = captioned,
     Image = function(image)
-      local is_plot = image.src:match("_files/figure%-html/")
-      image.attributes["fig-alt"] = is_plot and texts:remove(1) or pandoc.utils.stringify(image.caption)
+      local text = image.src:match("_files/figure%-html/") and texts:remove(1)
+      image.attributes["fig-alt"] = image.attributes["fig-alt"] or text or pandoc.utils.stringify(image.caption)
       return image
     end,
   })

@@ -36,7 +36,7 @@ TOO_WIDE = """() => {
     if (one.getBoundingClientRect().right > edge + 1) found.push(`${one.localName} cut off: ${name}`);
   }
   const cells = [...document.querySelectorAll("main table:has(th) td")];
-  const isBare = (cell) => getComputedStyle(cell).display == "block" && !("label" in cell.dataset);
+  const isBare = (cell) => getComputedStyle(cell).display == "block" && !cell.querySelector("[data-label]");
   if (cells.some(isBare)) found.push("a stacked table has lost its columns' names");
   return found;
 }"""
