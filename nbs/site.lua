@@ -172,6 +172,10 @@ end
 
 -- Each cell learns its column's name, so that site.css can stack the rows of a table too wide for the screen.
 local function fitted_table(block)
+  local first = block.bodies[1].body[1]
+  if #block.head.rows == 0 and first.cells[1].attributes["quarto-table-cell-role"] == "th" then
+    block.head = pandoc.TableHead({ block.bodies[1].body:remove(1) }) -- Our HTML tables have no thead
+  end
   local header, count = block.head.rows[1], #block.colspecs
   for _, body in ipairs(header and block.bodies or {}) do
     for _, row in ipairs(body.body) do
