@@ -103,3 +103,16 @@ def test_compact_features_are_exported_and_can_be_added_later(quick, sample, tmp
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     (found,) = session.run(["compact"], {"images": np.moveaxis(images, -1, 1).astype(np.float32) / 255})
     np.testing.assert_allclose(found, run.embed(images, compact=True), atol=1e-3)
+
+
+@pytest.mark.parametrize(("side", "shared"), [(16, 2), (18, 1), (17, 0)])
+@pytest.mark.parametrize("control", [None, "patches", "untrained"])
+def test_twins_give_the_features_of_two_whole_passes(side, shared, control):
+    images = torch.randint(256, (40, side, side, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    settings = {"width": [7, 8, 8], "steps": 3, "size": None, "exposure": False, "compact": 0, "precision": "float32"}
+    model = scsf_nb.fit(images, "fast", control=control, progress=False, **settings).model
+    x = images.movedim(-1, 1) / 255
+    assert model.shared_depth == shared
+    with torch.no_grad():
+        passes = [model.read(model.prepare(one)) for one in (x, x.flip(3))]
+        torch.testing.assert_close(model(x), sum(passes) / 2, atol=1e-3, rtol=1e-3)

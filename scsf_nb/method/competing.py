@@ -9,6 +9,7 @@ __all__ = ['largest', 'midpoint', 'CompetingLayer']
 import math
 from typing import Annotated
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -19,7 +20,7 @@ from .layers import ConvLayer
 from .pairings import pairing_class
 from .patches import PatchSpace
 from .preprocess import Shape
-from ..runtime.kernels import linear
+from ..runtime.kernels import linear, product
 
 # %% ../../nbs/method/12_competing.ipynb #0b0dde0e
 @register_goodness("largest", graphs=True, bfloat16=True)
@@ -50,6 +51,7 @@ class CompetingLayer(ConvLayer):
     ignores = ("equal_filters", "loss_pool", "pairs")
     is_convolution = True
     space: PatchSpace | None = None  # Set by the trainer while the layer learns
+    mirroring: Tensor | None = None  # Likewise, if it has twins
 
     def __init__(
         self,
@@ -60,9 +62,12 @@ class CompetingLayer(ConvLayer):
         silent: Annotated[Fraction, about("Share of positions at which a finished filter is below zero")] = 0.7,
         patches: Annotated[int, about("Patches in a step", ge=2)] = 4000,
         sampled: Annotated[Count, about("Patches that the steps are drawn from")] = 150_000,
+        twins: Annotated[
+            bool, about("Half the filters mirror the other half, which spares the mirror image a pass")
+        ] = False,
     ) -> None:
         super().__init__(shape, settings)
-        self.floor, self.silent, self.patches, self.sampled = floor, silent, patches, sampled
+        self.floor, self.silent, self.patches, self.sampled, self.twins = floor, silent, patches, sampled, twins
 
     @classmethod
     def check(cls, recipe: Recipe) -> None:
@@ -75,6 +80,9 @@ class CompetingLayer(ConvLayer):
 
     def start(self, rows: Tensor) -> None:
         """Make these rows, at one small length, the filters."""
+        if self.mirroring is not None:  # Twins compete, but only follow
+            half = len(rows) // 2
+            rows = torch.cat([rows[:half], product(rows[:half].float(), self.mirroring), rows[2 * half :]])
         self.set_filters(F.normalize(rows.float()) * 0.01 * math.sqrt(rows.shape[1]))
 
     def pad(self, x: Tensor) -> Tensor:
@@ -99,4 +107,4 @@ class CompetingLayer(ConvLayer):
     def settle(self) -> None:
         if self.space:
             self.space.fold_into(self, F.normalize(self.rows()))
-            self.space = None
+            self.space = self.mirroring = None

@@ -49,6 +49,7 @@ class Layer(nn.Module):
     """The base of every layer."""
 
     finished = False  # Whether it has been settled, here or before it was saved
+    twins = False  # Whether half of its filters are the mirror images of the other half
 
     def __init__(self, shape: Shape, settings: LayerSettings) -> None:
         super().__init__()

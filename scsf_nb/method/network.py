@@ -8,7 +8,7 @@ __all__ = ['Objective', 'Network', 'Sizes', 'build_layers', 'feature_count', 'la
 # %% ../../nbs/method/08_network.ipynb #7e378336
 import math
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import accumulate, islice, takewhile
 from typing import cast
 
 import torch
@@ -18,11 +18,12 @@ from ..core.errors import InputError
 from ..core.registry import GOODNESS, LOSSES
 from ..core.settings import Recipe
 from .goodness import Goodness
-from .layers import Layer, as_written, build_layer, described, pool
+from .layers import ConvLayer, Layer, as_written, build_layer, described, pool
 from .pairings import Pairing, Place, build_pairing, pairing_class
 from .preprocess import Preprocess, Shape
 from .readout import Projection, exposure, exposure_count, read_out
 from .regions import region_sides
+from .twins import commutes_with_mirror, make_twins, mirror_image
 from ..runtime.device import Runtime
 
 # %% ../../nbs/method/08_network.ipynb #5e424f4e
@@ -60,8 +61,8 @@ class Network(nn.Module):
     def __init__(self, recipe: Recipe, shape: Shape, classes: int = 0) -> None:
         super().__init__()
         self.recipe, self.shape, self.classes = recipe, shape, classes
-        self.preprocess = Preprocess(shape, recipe)
         layers, self.sizes = build_layers(recipe, shape, classes)
+        self.preprocess = Preprocess(shape, recipe, even=layers[0].twins)
         self.layers = cast(list[Layer], nn.ModuleList(layers))
         objectives = [Objective(Place(recipe, n, shape, size.response, classes)) for n, size in enumerate(self.sizes)]
         self.objectives = cast(list[Objective], nn.ModuleList(objectives))
@@ -90,7 +91,22 @@ class Network(nn.Module):
         """End a layer's learning."""
         if not self.layers[index].finished:
             self.layers[index].settle()
+            self.match_twins(index)
         self.layers[index].finished = True
+
+    def reads_twins(self, index: int) -> bool:
+        return index > 0 and self.layers[index - 1].twins
+
+    def match_twins(self, index: int) -> None:
+        """Make a layer's twins exact, if it has any."""
+        if self.layers[index].twins:
+            make_twins(cast(ConvLayer, self.layers[index]), self.reads_twins(index))
+
+    @property
+    def shared_depth(self) -> int:
+        """How many layers need no second pass for the mirror image."""
+        each = (commutes_with_mirror(layer, size.response) for layer, size in zip(self.layers, self.sizes, strict=True))
+        return 0 if self.preprocess.whole else sum(takewhile(bool, each))
 
     def prepare(self, images: Tensor, runtime: Runtime | None = None) -> Tensor:
         """The preprocessed images, in the runtime's precision and layout."""
@@ -109,15 +125,26 @@ class Network(nn.Module):
         each = zip(self.layers, self.objectives, outputs, strict=False)
         return torch.cat([read_out(layer, x, one.goodness) for layer, one, x in each if layer.settings.readout], 1)
 
-    def read(self, x: Tensor, depth: int | None = None) -> Tensor:
-        """The features of prepared images, from all layers or from the first `depth`."""
-        return self.join(islice(self.outputs(x), depth))
+    def read(self, x: Tensor, depth: int | None = None, shared: int = 0) -> Tensor:
+        """The features of prepared images, from all layers or from the first `depth`.
 
-    def forward(
-        self, images: Tensor, runtime: Runtime | None = None, read: Callable[["Network", Tensor], Tensor] = read
-    ) -> Tensor:
-        features = read(self, self.prepare(images, runtime))
-        if self.mirrors and self.recipe.averages_mirrors:
+        If some layers are `shared`, they are the mean over each image and its mirror image.
+        """
+        if not shared:
+            return self.join(islice(self.outputs(x), depth))
+
+        def completed(*lower: Tensor) -> Tensor:
+            upper = accumulate(islice(self.layers, shared, depth), lambda x, layer: layer(x), initial=lower[-1])
+            return self.join([*lower[:-1], *upper])
+
+        outputs = list(islice(self.outputs(x), shared))
+        return (completed(*outputs) + completed(*map(mirror_image, outputs))) / 2
+
+    def forward(self, images: Tensor, runtime: Runtime | None = None, read: Callable[..., Tensor] = read) -> Tensor:
+        averages = self.mirrors and self.recipe.averages_mirrors
+        shared = self.shared_depth if averages else 0
+        features = read(self, self.prepare(images, runtime), shared=shared)
+        if averages and not shared:
             features = (features + read(self, self.prepare(images.flip(3), runtime))) / 2
         if self.recipe.exposure:
             added = exposure(self.preprocess.scaled(images), self.feature_count)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .layers import ConvLayer
 from .preprocess import covariance
+from .twins import mirror_image
 from ..runtime.kernels import lower_linear, product
 
 # %% ../../nbs/method/11_patches.ipynb #132b9919
@@ -44,6 +45,12 @@ class PatchSpace:
     def unfolded(self, layer: ConvLayer) -> Tensor:
         """The whitened filters that `fold_into` would make this layer's of."""
         return torch.linalg.solve_triangular(self.matrix, layer.rows().detach(), upper=False, left=False)
+
+    def mirroring(self, layer: ConvLayer, swapped: bool) -> Tensor:
+        """The matrix that turns this layer's whitened filters, as rows, into their twins."""
+        filters = self.matrix.view(len(self.matrix), *layer.weight.shape[2:], -1).movedim(-1, 1)
+        mirrored = mirror_image(filters, swapped).movedim(1, -1).flatten(1)
+        return torch.linalg.solve_triangular(self.matrix, mirrored, upper=False, left=False)
 
     @torch.no_grad()
     def fold_into(self, layer: ConvLayer, filters: Tensor) -> None:

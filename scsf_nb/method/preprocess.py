@@ -75,8 +75,9 @@ class Preprocess(nn.Module):
     centre: Tensor
     matrix: Tensor
 
-    def __init__(self, shape: Shape, recipe: Recipe) -> None:
+    def __init__(self, shape: Shape, recipe: Recipe, even: bool = False) -> None:
         super().__init__()
+        self.even = even  # Whether the whitening convolution must treat left and right alike
         channels, values = shape[0], math.prod(shape)
         self.scales = scales_channels(recipe, shape)
         self.floor, self.whole = recipe.whiten, recipe.whiten_whole and values <= _MOST_WHOLE_VALUES
@@ -117,7 +118,8 @@ class Preprocess(nn.Module):
             centre, matrix = whitening(patches, self.floor)
             centre, matrix = centre.view(len(self.centre), -1).mean(1), matrix[_PATCH**2 // 2 :: _PATCH**2]
         self.centre.copy_(centre.view(self.centre.shape))
-        self.matrix.copy_(matrix.reshape(self.matrix.shape))
+        matrix = matrix.reshape(self.matrix.shape)
+        self.matrix.copy_((matrix + matrix.flip(3)) / 2 if self.even and not self.whole else matrix)
 
     def forward(self, images: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """`images` are batch × channels × height × width, from 0 to 1. Whitening runs in `dtype`."""

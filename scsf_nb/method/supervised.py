@@ -22,6 +22,7 @@ from .layers import as_written
 from .network import Network
 from .pairings import Batch, Pairing, Place
 from .preprocess import Shape, scales_channels
+from .readout import as_linear
 from ..runtime.device import Runtime
 
 # %% ../../nbs/method/10_supervised.ipynb #f37f24d1
@@ -188,9 +189,7 @@ class OnlineClassifier(nn.Linear):
     @torch.no_grad()
     def folded(self) -> nn.Linear:
         """The same map, as a plain layer."""
-        plain = nn.Linear(self.in_features, self.out_features, device="meta")
-        plain.weight, plain.bias = self.weight, nn.Parameter(self.bias - self.weight @ self.mean.value)
-        return plain
+        return as_linear(self.weight, self.bias - self.weight @ self.mean.value)
 
 # %% ../../nbs/method/10_supervised.ipynb #b8dee85b
 @register_pairing("backprop", graphs=True)

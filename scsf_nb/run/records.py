@@ -89,7 +89,8 @@ def notes_on(job: Job, data: Data) -> list[str]:
     if not job.layers_from and recipe.learn_from == "unlabelled" and (data.train.targets >= 0).all():
         notes.append("Another protocol: with no unlabelled images, the layers learned from the rest.")
     if recipe.crop and data.scored and build_probe(recipe).reads_features:
-        notes.append(f"Departure: the probe sees {view_count(recipe)} cached crops, not new ones in each epoch.")
+        views = view_count(recipe, int((data.train.targets >= 0).sum()))
+        notes.append(f"Departure: the probe sees cached crops ({views} of each image), not new ones in each epoch.")
     return notes
 
 

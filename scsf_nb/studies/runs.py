@@ -92,7 +92,7 @@ def estimate_seconds(recipe: Recipe, data: Data, runtime: Runtime, rate: float) 
     work += forward * len(data.scored or ()) * (1 + len(data.classes) * recipe.uses_labels)
     if (probe := build_probe(recipe)).reads_features:
         features = sum(size.features for layer, size in zip(recipe.layers, sizes, strict=True) if layer.readout)
-        work += labelled * (forward * view_count(recipe) + probe.cost(features, len(data.classes)))
+        work += labelled * (forward * view_count(recipe, labelled) + probe.cost(features, len(data.classes)))
     share = 0.45 if runtime.device.type == "cpu" else 0.2
     return 1 + work / (share * rate) + 3e-4 * steps
 

@@ -35,7 +35,7 @@ def _end_to_end(recipe: Recipe) -> dict[str, Any]:
     if issubclass(pairing_class(recipe.layers[0]), ClassScores):  # It keeps its optimiser, and its top layer's scores
         return {"pairing": "backprop-scores", "vote": [0] * (len(recipe.layers) - 1) + [1]}
     # A layer that learns from patches is, to backpropagation, a plain convolution.
-    competing = [n for n, layer in enumerate(recipe.layers) if LAYERS.chosen(layer).value is CompetingLayer]
+    competing = [n for n, layer in enumerate(recipe.layers) if issubclass(LAYERS.chosen(layer).value, CompetingLayer)]
     return _BACKPROP | {f"layers.{n}.kind": "conv" for n in competing}
 
 

@@ -17,7 +17,7 @@ from ..core.registry import register_probe
 from ..core.settings import Recipe
 from ..method.class_scores import ClassScores
 from ..method.network import Network
-from ..method.readout import exposure_count
+from ..method.readout import as_linear, exposure_count
 from ..runtime.device import Runtime
 from .controls import role
 from .probes import Probe
@@ -25,10 +25,7 @@ from .probes import Probe
 # %% ../../nbs/train/15_exits.ipynb #3ab4a38e
 def _linear(network: Network, weight: Tensor, bias: Tensor) -> nn.Linear:
     """With room for the exposure, which only calibration weighs."""
-    linear = nn.Linear(1, 1, device="meta")
-    linear.weight = nn.Parameter(F.pad(weight, (0, exposure_count(network.recipe, network.shape))))
-    linear.bias, (linear.out_features, linear.in_features) = nn.Parameter(bias), linear.weight.shape
-    return linear
+    return as_linear(F.pad(weight, (0, exposure_count(network.recipe, network.shape))), bias)
 
 
 @register_probe("vote")

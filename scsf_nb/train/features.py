@@ -28,7 +28,10 @@ from .probes import build_probe, with_frozen_probe
 def inference_batch(network: Network, runtime: Runtime) -> int:
     """Images to run at once."""
     values = max(math.prod(shape) for size in network.sizes for shape in (size.input, size.response))
-    return min(max((5 if runtime.device.type == "cpu" else 100) * 10**6 // values, 1), 1000)
+    if runtime.device.type != "cpu":
+        return min(max(10**8 // values, 1), 1000)
+    # What stays in the cache, unless that would leave the top layer too few tiles for fast convolution
+    return min(max(5 * 10**6 // values, min(2 * 10**7 // values, 20), 1), 1000)
 
 
 def in_batches(
@@ -58,10 +61,11 @@ def bulk_features(network: Network, runtime: Runtime, count: int) -> Callable[[T
     )
 
 # %% ../../nbs/train/10_features.ipynb #37593556
-def view_count(recipe: Recipe, mirrors: bool = True) -> int:
-    """Cached views of each training image."""
+def view_count(recipe: Recipe, images: int = 1, mirrors: bool = True) -> int:
+    """Cached views of each of this many training images."""
     if recipe.crop:
-        return build_probe(with_frozen_probe(recipe)).views
+        probe = build_probe(with_frozen_probe(recipe))
+        return min(probe.views, max(probe.rows // max(images, 1), 1)) if probe.rows else probe.views
     return 2 if mirrors and recipe.flip and not recipe.averages_mirrors else 1
 
 

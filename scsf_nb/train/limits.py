@@ -39,7 +39,8 @@ def require_room(recipe: Recipe, shape: Shape, data: Data, runtime: Runtime) -> 
     item, batch = runtime.dtype.itemsize, min(recipe.batch_size, len(data.train))
     width = feature_count(recipe, shape, sizes)
     probe = build_probe(recipe)
-    rows = int((data.train.targets >= 0).sum()) * view_count(recipe) if probe.reads_features else 0
+    labelled = int((data.train.targets >= 0).sum())
+    rows = labelled * view_count(recipe, labelled) if probe.reads_features else 0
     stores = [(len(data.train) + len(data.scored or ())) * math.prod(shape), rows * width * item]
 
     needs = {

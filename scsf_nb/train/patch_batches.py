@@ -65,6 +65,7 @@ def cut_filters(batches: Batches) -> None:
         )  # Patches that do not learn do best at these floors
         assert isinstance(layer, ConvLayer)
         space.fold_into(layer, _first_filters(space.whiten_(patches[: layer.settings.width]), layer.settings.width))
+        batches.network.match_twins(index)
 
 # %% ../../nbs/train/05_patch_batches.ipynb #65e038fa
 class PatchBatches:
@@ -76,6 +77,8 @@ class PatchBatches:
         with batches.runtime.keeping_casts():
             layer.space = PatchSpace(patches, layer.floor, layer.silent, batches.runtime.dtype)
             self.patches = layer.space.whiten_(patches)
+        if layer.twins:
+            layer.mirroring = layer.space.mirroring(layer, batches.network.reads_twins(start))
         self.size = max(min(layer.patches, len(patches)) // batches.runtime.ranks, 2)
         if is_new and start < batches.network.inherited:
             layer.start(layer.space.unfolded(layer))

@@ -20,8 +20,9 @@ from torch import Tensor, nn
 from ..core.errors import InputError
 from ..core.recipes import RECIPES
 from ..core.registry import PROBES, about, register_probe
-from ..core.settings import Count, Fraction, Recipe, Scale
+from ..core.settings import Count, Fraction, OrNone, Recipe, Scale
 from ..method.network import Network
+from ..method.readout import as_linear
 from ..runtime.device import Runtime
 from ..runtime.graphs import Graphed
 from ..runtime.seeds import generator
@@ -49,6 +50,7 @@ class Probe:
     classifies: ClassVar[bool] = True
     reads_features: ClassVar[bool] = True  # Whether it learns from a task
     views = 4
+    rows: int | None = None
 
     def attach(self, network: Network) -> None:
         """Give the trained network a classifier, if one needs no task."""
@@ -79,6 +81,7 @@ class _ByAdam(Probe):
     batch_size: Count = 500
     lr: Scale = 1e-3
     views: _Views = 4
+    rows: Annotated[Count | None, OrNone, about("A large set gets fewer views, to keep within this many in all")] = None
 
     def cost(self, features: int, classes: int) -> float:
         return self.epochs * super().cost(features, classes)
@@ -91,7 +94,7 @@ class _ByAdam(Probe):
         steps, weights = count // batch, class_weights(targets) / batch
         shares = torch.stack([weights, *(weights * ~mask for mask in task.held)], 1)
         outputs = task.classes * shares.shape[1]
-        linear = _linear(torch.zeros(outputs, features.shape[1]), torch.zeros(outputs)).to(runtime.device)
+        linear = as_linear(torch.zeros(outputs, features.shape[1]), torch.zeros(outputs)).to(runtime.device)
         optimiser = make_optimiser(adam, linear.parameters(), 0.0, runtime)
 
         def step(x: Tensor, y: Tensor, share: Tensor) -> None:
@@ -114,7 +117,9 @@ class _ByAdam(Probe):
             task.advance(1 / self.epochs)
         if not linear.weight.isfinite().all():
             raise InputError("The probe diverged. Lower probe_lr.")
-        return list(map(_linear, linear.weight.detach().split(task.classes), linear.bias.detach().split(task.classes)))
+        return list(
+            map(as_linear, linear.weight.detach().split(task.classes), linear.bias.detach().split(task.classes))
+        )
 
 
 @register_probe("softmax")
@@ -123,9 +128,14 @@ class Softmax(_ByAdam):
     """Multinomial regression on smoothed labels, with a rate that falls to zero."""
 
     smoothing: Fraction = 0.3
+    lr_classes: Annotated[
+        Count | None, OrNone, about("If set, more classes than this lower the rate by their root")
+    ] = None
 
     def fit(self, task: Task, prepare: Callable[[Tensor], Tensor] = lambda x: x) -> list[nn.Linear]:
-        return self._descend(task, prepare, lambda epoch: 1 - epoch / self.epochs, self.smoothing)
+        # Adam moves every class's weights equally fast, so the more classes, the sooner they learn images by heart.
+        share = min(math.sqrt((self.lr_classes or task.classes) / task.classes), 1)
+        return self._descend(task, prepare, lambda epoch: share * (1 - epoch / self.epochs), self.smoothing)
 
 
 @register_probe("centred")
@@ -134,8 +144,8 @@ class Centred(Softmax):
 
     def fit(self, task: Task, prepare: Callable[[Tensor], Tensor] = lambda x: x) -> list[nn.Linear]:
         mean = _mean(task.features, torch.arange(len(task.targets))).to(task.features.read_as)
-        fitted = super().fit(task, lambda x: prepare(x - mean))
-        return [_linear(one.weight.detach(), (one.bias - one.weight @ mean.float()).detach()) for one in fitted]
+        fitted = super().fit(task, lambda x: prepare(x.sub_(mean)))
+        return [as_linear(one.weight.detach(), (one.bias - one.weight @ mean.float()).detach()) for one in fitted]
 
 
 @register_probe("paper")
@@ -154,12 +164,6 @@ class Paper(_ByAdam):
         return self._descend(task, lambda x: dropout(x, self.dropout), rate, 0)
 
 # %% ../../nbs/train/11_probes.ipynb #c8fc75c3
-def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
-    linear = nn.Linear(weight.shape[1], len(weight), device="meta")
-    linear.weight, linear.bias = nn.Parameter(weight.contiguous()), nn.Parameter(bias)
-    return linear
-
-
 def class_weights(targets: Tensor) -> Tensor:
     """A weight for each image, with a mean of 1, under which every class counts the same."""
     counts = targets.bincount()
@@ -200,7 +204,7 @@ def ridge_path(features: Store, rows: Tensor, y: Tensor, penalties: tuple[float,
         gram.diagonal().copy_(diagonal + penalty * diagonal.sum() / width + 1e-6)
         solution = torch.cholesky_solve(right, torch.linalg.cholesky(gram))
         weight = x.T @ solution if wide else solution
-        yield _linear(weight.T, y_mean - mean @ weight)
+        yield as_linear(weight.T, y_mean - mean @ weight)
 
 
 @register_probe("ridge")
@@ -321,7 +325,7 @@ class _FunctionProbe(Probe):
                     f"The probe {self.name!r} must return an nn.Linear(features, classes) of finite weights."
                 )
             bias = torch.zeros(task.classes) if one.bias is None else one.bias.detach().clone()
-            fitted.append(_linear(one.weight.detach().clone(), bias).to(device, torch.float32))
+            fitted.append(as_linear(one.weight.detach().clone(), bias).to(device, torch.float32))
         return fitted
 
 

@@ -68,7 +68,7 @@ class Scorer:
         self.targets = self.train.targets[self.train.labelled]
 
     def _images(self) -> int:
-        return len(self.train.labelled) * view_count(self.network.recipe, self.network.mirrors)
+        return len(self.targets) * view_count(self.network.recipe, len(self.targets), self.network.mirrors)
 
     def _probe_cost(self) -> float:
         return len(self.targets) * self.probe.cost(self.network.feature_count, self.classes)
