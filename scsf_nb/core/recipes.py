@@ -69,31 +69,33 @@ _COMPETING: dict[str, Any] = _NETWORK | {
     "lr": 0.001,
     "compact": 320,
 }
+_MIRRORED: dict[str, Any] = _COMPETING | {
+    "kernel": 3,
+    "symmetric": True,
+    "twins": [True, True, False],
+    "probe": "centred",
+    "probe_lr": 4e-4,
+    "probe_lr_classes": 10,
+    "probe_smoothing": 0.7,
+}
 _define(
     "fast",
     "Label-free features at about 32 pixels, in minutes on a CPU (the default)",
-    **_COMPETING,
+    **_MIRRORED | {"lr": 0.002},
     width=[96, 384, 1536],
-    steps=200,
-    symmetric=True,
-    probe_smoothing=0.5,
+    steps=[300, 500, 300],
 )
 _define(
     "best",
-    "A wider `fast`, at up to 96 pixels; for a GPU",
-    **_COMPETING | {"pool": ["max 4/2/1", "max to 8", "avg 2/2/0"]},
+    "A wider `fast`, at up to 96 pixels",
+    **_MIRRORED | {"pool": ["max 4/2/1", "max to 8", "avg 2/2/0"], "probe_lr": 3e-4},
     size=96,
     enlarge=False,
     width=[96, 384, 4096],
-    steps=[200, 200, 300],
-    symmetric=True,
+    steps=300,
     crop=3,
     crop_fill="mirror",
-    probe="centred",
-    probe_views=2,
-    probe_epochs=30,
-    probe_smoothing=0.7,
-    probe_lr=4e-4,
+    probe_rows=100_000,
 )
 _define(
     "small",

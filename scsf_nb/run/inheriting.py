@@ -43,6 +43,10 @@ def inherit(network: Network, init: Run, classes: Sequence[Label]) -> None:
     network.inherited = min(len(trained.layers), len(network.layers))
     for index in range(network.inherited):
         before, now = trained.recipe.layers[index], recipe.layers[index]
+        if network.layers[index].twins and not trained.layers[index].twins:
+            raise InputError(
+                f"{layer_name(index)} of init has no mirror twins. Set twins=false, or use its own recipe."
+            )
         _copy(trained.layers[index], network.layers[index], layer_name(index))
         network.layers[index].finished = not (now.epochs or now.steps)
         same_parts = all(

@@ -87,7 +87,11 @@ def records(data: str) -> list[Variant]:
 def ingredients(data: str) -> list[Variant]:
     """A narrow `fast` without each ingredient in turn, scored on held-out training images."""
     narrow = {"width": [48, 192, 512], "flip": False, "compact": 0, "split": "validation"}
-    whole = Variant("narrow", "All of it", get_recipe("fast", narrow | {"patches": 2000, "sampled": 60_000}))
+    whole = Variant(
+        "narrow",
+        "All of it",
+        get_recipe("fast", narrow | {"patches": 2000, "sampled": 60_000, "twins": False, "steps": 200}),
+    )
     return [
         whole,
         whole.changed("negatives", "No negatives", negatives=0),
