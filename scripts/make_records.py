@@ -17,6 +17,7 @@ from scsf_nb.cli import main
 RUNS = Path("runs/records")
 TEMPERED = "train --data mnist --recipe ff-mlp --goodness tempered_energy"
 TEMPERED += " --set temperature=100 split=validation probe=none epochs=2"
+THOUSAND = "train --data cifar10 --recipe fast --limit 1000"
 RELEASED = "lr_inputs=none probe_lr=0.001 probe_centre=false"
 
 commands = {
@@ -24,6 +25,14 @@ commands = {
     "features/sample-small-untrained": "train --data sample --recipe small --control untrained",
     "features/sample-small-patches": "train --data sample --recipe small --control patches",
     "features/sample-small-unwhitened": "train --data sample --recipe small --control untrained --set whiten=none",
+    "features/sample-fast": "train --data sample --recipe fast",
+    "features/sample-fast-untrained": "train --data sample --recipe fast --control untrained",
+    "features/sample-fast-patches": "train --data sample --recipe fast --control patches",
+    "features/thousand-fast": THOUSAND,
+    "features/thousand-fast-untrained": f"{THOUSAND} --control untrained",
+    "features/thousand-fast-patches": f"{THOUSAND} --control patches",
+    "speed/fast": "train --data cifar10 --recipe fast",
+    "speed/fast-float32": "train --data cifar10 --recipe fast --set precision=float32",
     "released/tempered": f"{TEMPERED} lr_inputs=none",
     "released/tempered-our-rate": TEMPERED,
     "released/cifar10": f"train --data cifar10 --recipe ff-mlp --set {RELEASED}",

@@ -29,8 +29,8 @@ runs = {
 }
 for network, run in runs.items():
     for name, slots in LABELS.items():
-        label = run.model.height * slots
-        run.model.entry = lambda x, label=label: torch.cat([label.to(x).expand(len(x), -1), x.flatten(1)], 1)
+        label = run.model.pairing.height * slots
+        run.model.pairing.enter = lambda x, _, label=label: torch.cat([label.to(x).expand(len(x), -1), x.flatten(1)], 1)
         with torch.no_grad():
             active = [(output > 0).float().mean().item() for output in run.model.outputs(run.model.prepare(images))]
         result: dict[str, Any] = scsf_nb.reprobe(run, data, limit=LIMIT, probe_lr=1e-3, progress=False).result

@@ -7,7 +7,9 @@ __all__ = ['SHARES', 'feature_sets', 'labelled', 'logistic_regression', 'Row', '
 
 # %% ../nbs/api/02_evaluation.ipynb #c86b0ee9
 import math
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass, fields, replace
+from functools import partial
 from statistics import fmean, stdev
 from typing import Any, cast
 
@@ -37,13 +39,14 @@ def feature_sets(run: Run, images: Tensor) -> dict[str, Tensor]:
     """Each way to describe a batch of images, by its name in the table."""
     sides, widths = matched_sides([size.output for size in run.model.sizes]), {}
 
-    def read(network: Network, x: Tensor) -> Tensor:
-        outputs = list(network.outputs(x))
+    def join(network: Network, outputs: Iterable[Tensor]) -> Tensor:
+        outputs = list(outputs)
         layers = list(map(on_grid, outputs, sides))
         widths.update({f"layer {number}": one.shape[1] for number, one in enumerate(layers, 1)})
         return torch.cat([*layers, network.join(outputs)], 1)
 
-    *layers, whole = run.model(images, run.runtime, read).split([*widths.values(), run.model.feature_count], 1)
+    joined = run.model(images, run.runtime, partial(Network.read, join=join))
+    *layers, whole = joined.split([*widths.values(), run.model.feature_count], 1)
     sets = {"all": whole}
     if run.model.compact:
         sets["compact"] = run.model.compact(whole.float()).to(whole.dtype)

@@ -19,7 +19,7 @@ import torch
 from .core.errors import InputError
 from .core.files import PathName, as_path
 from .core.progress import bar, say
-from .core.recipes import RecipeLike, get_recipe, has_earlier_readings, with_earlier_readings
+from .core.recipes import RecipeLike, get_recipe
 from .core.records import Json, Record, Seconds, Training, accuracies
 from .core.settings import Recipe
 from .data.format_1 import is_format_1
@@ -94,8 +94,6 @@ def fit(
     if recipe is None:
         recipe = start.model.recipe if start else "fast"
     recipe = get_recipe(as_recipe(recipe), settings, data_set.as_format_1)
-    if any(has_earlier_readings(run.get("recipe", {})) for run in held):
-        recipe = with_earlier_readings(recipe)
     if control:
         recipe = as_control(recipe, control)
     runtime = Runtime.of(recipe, device)

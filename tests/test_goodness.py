@@ -3,13 +3,14 @@
 import hashlib
 import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from helpers import relative_gap, weights
 
-import scsf_nb
+from scsf_nb.core.recipes import stored_recipe
 from scsf_nb.method.gallery.paper import PAPER_GOODNESS
 from scsf_nb.method.goodness import Goodness
 from scsf_nb.runtime.seeds import generator
@@ -158,15 +159,13 @@ def test_a_region_of_one_position_has_a_finite_score(name):
     ("name", "option", "earlier"),
     [("tempered_energy", "temperature", 100), ("attention_weighted", "focus", 1), ("nt_xent", "moves_silent", True)],
 )
-def test_a_run_from_before_the_options_keeps_its_reading(quick, tmp_path, name, option, earlier):
-    call, key = {"recipe": "ff-mlp", "goodness": name, "out": tmp_path}, f"goodness.{option}"
-    made = quick(**call, **{key: earlier})
-    record = json.loads((tmp_path / "result.json").read_text())
-    for layer in record["recipe"]["layers"]:
-        del layer["options"][key]
-    (tmp_path / "result.json").write_text(json.dumps(record))
-    assert scsf_nb.load(tmp_path).model.recipe == quick(**call).model.recipe == made.model.recipe
+def test_format_1_keeps_its_reading_and_a_new_run_from_it_does_not(quick, name, option, earlier):
+    stored = json.loads((Path(__file__).parent / "format_1/ff-mlp/result.json").read_text())["recipe"]
+    stored["layers"] = [layer | {"goodness": name} for layer in stored["layers"]]
+    key = f"goodness.{option}"
+    assert {layer.options[key] for layer in stored_recipe(stored).layers} == {earlier}
 
+    made = quick(recipe="ff-mlp", goodness=name, **{key: earlier})
     onward = quick(recipe="ff-mlp", goodness=name, init=made)
     assert onward.model.objectives[0].goodness.scale == Goodness(name, 8).scale
 

@@ -8,7 +8,7 @@ __all__ = ['Objective', 'Network', 'Sizes', 'build_layers', 'feature_count', 'la
 # %% ../../nbs/method/08_network.ipynb #7e378336
 import math
 from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate, islice, takewhile
+from itertools import islice, takewhile
 from typing import cast
 
 import torch
@@ -125,20 +125,22 @@ class Network(nn.Module):
         each = zip(self.layers, self.objectives, outputs, strict=False)
         return torch.cat([read_out(layer, x, one.goodness) for layer, one, x in each if layer.settings.readout], 1)
 
-    def read(self, x: Tensor, depth: int | None = None, shared: int = 0) -> Tensor:
-        """The features of prepared images, from all layers or from the first `depth`.
-
-        If some layers are `shared`, they are the mean over each image and its mirror image.
-        """
+    def read(
+        self,
+        x: Tensor,
+        depth: int | None = None,  # Stop after this many layers
+        shared: int = 0,  # If above 0, average in the mirror image, whose outputs this many layers give for nothing
+        join: Callable[["Network", Iterable[Tensor]], Tensor] = join,
+    ) -> Tensor:
+        """The features of prepared images."""
+        outputs = islice(self.outputs(x), depth)
         if not shared:
-            return self.join(islice(self.outputs(x), depth))
-
-        def completed(*lower: Tensor) -> Tensor:
-            upper = accumulate(islice(self.layers, shared, depth), lambda x, layer: layer(x), initial=lower[-1])
-            return self.join([*lower[:-1], *upper])
-
-        outputs = list(islice(self.outputs(x), shared))
-        return (completed(*outputs) + completed(*map(mirror_image, outputs))) / 2
+            return join(self, outputs)
+        lower = list(islice(outputs, shared))
+        mirrored = [mirror_image(output) for output in lower]
+        for layer in islice(self.layers, shared, depth):
+            mirrored.append(layer(mirrored[-1]))
+        return (join(self, [*lower, *outputs]) + join(self, mirrored)) / 2
 
     def forward(self, images: Tensor, runtime: Runtime | None = None, read: Callable[..., Tensor] = read) -> Tensor:
         averages = self.mirrors and self.recipe.averages_mirrors
