@@ -128,7 +128,7 @@ class _Convolution(torch.autograd.Function):
         return below, *_gradients(x, gradient)
 
 # %% ../../nbs/runtime/09_convolution.ipynb #11c45b64
-_MOST_KEPT = 10**7  # Weights. Their transform takes 360 MB in float32 at most
+_MOST_KEPT = 2 * 10**7  # Weights. Their transform takes 320 MB in float32
 
 
 def _repays(x: Tensor, weight: Tensor) -> bool:
