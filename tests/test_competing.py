@@ -109,8 +109,8 @@ def test_compact_features_are_exported_and_can_be_added_later(quick, sample, tmp
 @pytest.mark.parametrize("control", [None, "patches", "untrained"])
 def test_twins_give_the_features_of_two_whole_passes(side, shared, control):
     images = torch.randint(256, (40, side, side, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    settings = {"width": [7, 8, 8], "steps": 3, "size": None, "exposure": False, "compact": 0, "precision": "float32"}
-    model = scsf_nb.fit(images, "fast", control=control, progress=False, **settings).model
+    settings = {"width": [7, 8, 8], "steps": 3, "exposure": False, "compact": 0, "precision": "float32"}
+    model = scsf_nb.fit(images, "best", control=control, progress=False, **settings).model
     x = images.movedim(-1, 1) / 255
     assert model.shared_depth == shared
     with torch.no_grad():

@@ -69,28 +69,27 @@ _COMPETING: dict[str, Any] = _NETWORK | {
     "compact": 320,
 }
 _MIRRORED: dict[str, Any] = _COMPETING | {
-    "kernel": 3,
     "symmetric": True,
-    "twins": [True, True, False],
     "probe": "centred",
-    "probe_lr": 4e-4,
+    "probe_lr": 3e-4,
     "probe_lr_classes": 10,
     "probe_smoothing": 0.7,
 }
 _define(
     "fast",
     "Label-free features at about 32 pixels, in minutes on a CPU (the default)",
-    **_MIRRORED | {"lr": 0.002},
+    **_MIRRORED,
     width=[96, 384, 1536],
-    steps=[300, 500, 300],
+    steps=200,
 )
 _define(
     "best",
     "A wider `fast`, at up to 96 pixels",
-    **_MIRRORED | {"pool": ["max 4/2/1", "max to 8", "avg 2/2/0"], "probe_lr": 3e-4},
+    **_MIRRORED | {"kernel": 3, "pool": ["max 4/2/1", "max to 8", "avg 2/2/0"]},
     size=96,
     enlarge=False,
     width=[96, 384, 4096],
+    twins=[True, True, False],
     steps=300,
     crop=3,
     crop_fill="mirror",

@@ -90,7 +90,7 @@ def ingredients(data: str) -> list[Variant]:
     whole = Variant(
         "narrow",
         "All of it",
-        get_recipe("fast", narrow | {"patches": 2000, "sampled": 60_000, "twins": False, "steps": 200}),
+        get_recipe("fast", narrow | {"patches": 2000, "sampled": 60_000}),
     )
     return [
         whole,
