@@ -32,7 +32,6 @@ commands = {
     "features/thousand-fast-untrained": f"{THOUSAND} --control untrained",
     "features/thousand-fast-patches": f"{THOUSAND} --control patches",
     "speed/fast": "train --data cifar10 --recipe fast",
-    "speed/fast-float32": "train --data cifar10 --recipe fast --set precision=float32",
     "released/tempered": f"{TEMPERED} lr_inputs=none",
     "released/tempered-our-rate": TEMPERED,
     "released/cifar10": f"train --data cifar10 --recipe ff-mlp --set {RELEASED}",

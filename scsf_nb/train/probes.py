@@ -72,14 +72,15 @@ class Probe:
         return 0
 
 # %% ../../nbs/train/11_probes.ipynb #7d0cc405
+_Rate = Annotated[Scale, about("Learning rate")]
 _Views = Annotated[Count, about("Cached views of each image when `crop` is on")]
 
 # %% ../../nbs/train/11_probes.ipynb #8b2f0a82
 @dataclass(kw_only=True)
 class _ByAdam(Probe):
-    epochs: Count = 20
-    batch_size: Count = 500
-    lr: Scale = 1e-3
+    epochs: Annotated[Count, about("Passes over the labelled images")] = 20
+    batch_size: Annotated[Count, about("Most images in a step")] = 500
+    lr: _Rate = 1e-3
     views: _Views = 4
     rows: Annotated[Count | None, OrNone, about("A large set gets fewer views, to keep within this many in all")] = None
 
@@ -127,7 +128,7 @@ class _ByAdam(Probe):
 class Softmax(_ByAdam):
     """Multinomial regression on smoothed labels, with a rate that falls to zero."""
 
-    smoothing: Fraction = 0.3
+    smoothing: Annotated[Fraction, about("Label smoothing")] = 0.3
     lr_classes: Annotated[
         Count | None, OrNone, about("If set, more classes than this lower the rate by their root")
     ] = None
@@ -281,7 +282,7 @@ class Online(Probe):
     """A classifier that learns with supervised layers, from the same batches."""
 
     reads_features, online = False, True
-    lr: Scale = 1e-3
+    lr: _Rate = 1e-3
     centre: Annotated[bool, about("Take the mean out of the features")] = True
 
     @classmethod
