@@ -6,6 +6,7 @@ Writes results/features/neighbours.json.
 """
 
 import sys
+from pathlib import Path
 
 import torch
 
@@ -50,4 +51,4 @@ for folder in sys.argv[1:]:
 
 about = {"command": "python scripts/neighbours.py" + " RUN" * len(sys.argv[1:]), "seed": run.result["seed"]}
 about |= {"budget": "full", "hardware": run.runtime.describe(), "versions": versions()}
-write_json("results/features/neighbours.json", {"format": FORMAT, **about, "rows": rows})
+write_json(Path("results/features/neighbours.json"), {"format": FORMAT, **about, "rows": rows})

@@ -4,6 +4,7 @@ Writes results/released/neutral-label.json: the share of active units, and a new
 """
 
 import math
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -39,4 +40,4 @@ for network, run in runs.items():
 
 about = {"command": "python scripts/neutral_label.py", "seed": 0, "budget": f"{LIMIT} training images"}
 about |= {key: result[key] for key in ("hardware", "versions")}
-write_json("results/released/neutral-label.json", {"format": FORMAT, **about, "rows": rows})
+write_json(Path("results/released/neutral-label.json"), {"format": FORMAT, **about, "rows": rows})
