@@ -8,10 +8,9 @@ __all__ = ['FORMAT', 'Json', 'ACCURACIES', 'Scores', 'Training', 'DataRecord', '
 
 # %% ../../nbs/core/07_records.ipynb #2d9ead94
 from collections.abc import Mapping
-from typing import Annotated, Any, NotRequired, TypeAlias
+from typing import Annotated, Any, NotRequired, TypeAlias, TypedDict
 
 from pydantic import Field
-from typing_extensions import TypedDict  # pydantic cannot check typing's before Python 3.12
 
 # %% ../../nbs/core/07_records.ipynb #6b4835ff
 FORMAT = 2

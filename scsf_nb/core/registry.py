@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ConfigDict, Field, TypeAdapter
 
@@ -125,9 +125,6 @@ def _sources(part: Any) -> list[str] | None:
     return None
 
 
-_Part = TypeVar("_Part", bound=Callable[..., Any])
-
-
 class Registry:
     """The parts of one kind, by name."""
 
@@ -141,12 +138,14 @@ class Registry:
             import_module(f"scsf_nb.{home}")
         return self._entries
 
-    def register(self, name: str, *, graphs: bool = False, bfloat16: bool = False) -> Callable[[_Part], _Part]:
+    def register[Part: Callable[..., Any]](
+        self, name: str, *, graphs: bool = False, bfloat16: bool = False
+    ) -> Callable[[Part], Part]:
         """A decorator that names a part. A name of yours can be registered again, as when a cell is re-run."""
         if not isinstance(name, str):
             raise InputError(f'register_{self.what} needs a name, as in @register_{self.what}("mine").')
 
-        def add(part: _Part) -> _Part:
+        def add(part: Part) -> Part:
             if not callable(part):
                 raise InputError(f"The {self.what} {name!r} must be a function or a class.")
             defined = getattr(part, "func", part)

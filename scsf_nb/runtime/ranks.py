@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.distributed as dist
 from torch import cuda
@@ -21,8 +21,6 @@ from torch import cuda
 from .device import Runtime
 
 # %% ../../nbs/runtime/03_ranks.ipynb #45c58b29
-_Job = TypeVar("_Job")
-_Outcome = TypeVar("_Outcome")
 _PATIENCE = timedelta(days=20)  # For the last run of another rank; torch would give up after 30 minutes
 
 
@@ -47,7 +45,7 @@ def across_ranks(runtime: Runtime) -> Runtime:
     return replace(runtime, rank=rank, ranks=ranks)
 
 
-def shared_out(work: Callable[[_Job], _Outcome], jobs: Sequence[_Job]) -> list[_Outcome]:
+def shared_out[Job, Outcome](work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> list[Outcome]:
     """Each job runs on the first rank that is free, and every rank gets all the outcomes, in order."""
     _, ranks = join()
     if ranks == 1:
