@@ -172,7 +172,10 @@ def class_weights(targets: Tensor) -> Tensor:
 
 
 def _mean(features: Store, rows: Tensor) -> Tensor:
-    return torch.stack([x.float().sum(0) for x in features.batches(1000, rows)]).sum(0) / len(rows)
+    total = torch.zeros(features.shape[1], device=features.device)
+    for x in features.batches(250, rows):  # A list of small sums would pin each batch's freed memory
+        total += x.float().sum(0)
+    return total / len(rows)
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
