@@ -35,7 +35,7 @@ def test_the_figures_agree_with_scikit_learn(run, sample):
     np.testing.assert_allclose(known["compact"], run.embed(x, compact=True), atol=1e-4)
     for name in ("all", "compact", "layer 2"):
         knn = KNeighborsClassifier(20, metric="cosine", weights=lambda distance: np.exp((1 - distance) / 0.07))
-        linear = LogisticRegression(C=10 / float(known[name].var(0).sum()), max_iter=200)
+        linear = LogisticRegression(alpha=float(known[name].var(0).sum()) / 10, max_iter=200)
         for probe, model, tolerance in (("knn", knn, 0.004), ("linear", linear, 0.007)):
             expected = model.fit(known[name].numpy(), y).score(scored[name].numpy(), y_test)
             assert found.accuracy(name, probe) == pytest.approx(expected, abs=tolerance)

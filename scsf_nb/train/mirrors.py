@@ -55,6 +55,8 @@ def _faces_one_way(votes: list[Tensor], deviations: float, accuracy: float) -> b
 
 def _classes_differ(descriptions: Tensor, targets: Tensor) -> bool:
     """Whether images vote for their own class more than for others, by two standard errors."""
+    if len(targets) < 3:  # One pair has no correlation
+        return False
     first, second = torch.triu_indices(len(targets), len(targets), 1)
     votes = _votes(descriptions - descriptions.mean(0))[first, second]
     correlation = torch.stack([votes, targets[first] == targets[second]]).corrcoef()[0, 1]
