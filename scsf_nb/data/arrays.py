@@ -141,7 +141,8 @@ def _scale_to_bytes(array: Array, name: str) -> int | None:
         part = array[piece].astype(np.float32)
         if not (finite := np.isfinite(part).all((1, 2, 3))).all():
             raise InputError(f"{name} has NaN or infinity in image {piece.start + finite.argmin()}. Mend or remove it.")
-        low, high, whole = min(low, part.min()), max(high, part.max()), whole and bool((part == part.round()).all())
+        low, high = min(low, float(part.min())), max(high, float(part.max()))
+        whole = whole and bool((part == part.round()).all())
     if array.dtype.kind in "bf" and low > -1e-3 and high < 1.001:
         return 255
     if whole and low >= 0 and high <= 255:

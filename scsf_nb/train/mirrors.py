@@ -68,7 +68,7 @@ def mirroring_keeps_labels(train: Loaded) -> bool:
     """Whether an image's mirror image may stand for it."""
     order, targets = train.labelled, train.targets
     if train.groups is not None:  # A copy would vouch for its twin
-        order = order[np.unique(train.groups[order.numpy()], return_index=True)[1]]
+        order = order[torch.from_numpy(np.unique(train.groups[order.numpy()], return_index=True)[1])]
     order = order[torch.randperm(len(order), generator=generator(0))]
     classes = targets[order].unique()
     each = min(max(2000 // len(classes), 50), 200)

@@ -97,7 +97,7 @@ def restore_moments(optimisers: list[Optimizer], state: dict[str, Tensor]) -> No
 def orthogonalised(matrix: Tensor, rounds: int) -> Tensor:
     """The matrix with its singular values brought near 1."""
     tall = matrix.shape[0] > matrix.shape[1]
-    x = F.normalize(matrix.T if tall else matrix, dim=(0, 1))  # type: ignore[arg-type]
+    x = F.normalize(matrix.T if tall else matrix, dim=(0, 1))
     x = x.bfloat16() if has_bfloat16(x.device) else x
     for _ in range(rounds):
         gram = x @ x.T
