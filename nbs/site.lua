@@ -1,6 +1,7 @@
 -- Fits nbdev's output to a site that stands alone and can be read on a phone.
 
-local CHECKOUT = quarto.project.directory .. "/.." -- nbdev renders a copy of nbs/, which lies beside it
+-- nbdev renders a copy of nbs/: beside it, or elsewhere when it has several workers, as in scripts/docs.
+local CHECKOUT = os.getenv("SCSF_CHECKOUT") or quarto.project.directory .. "/.."
 
 local function read(path)
   local file = assert(io.open(path))
