@@ -1,20 +1,22 @@
-"""Stores the plots of large notebooks with a small palette. Run it after `nbdev-test --save`."""
+"""Stores the plots of large notebooks at fewer pixels, with a small palette. Run it after `nbdev-test --save`."""
 
 import base64
 import io
 import json
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, ImageOps
 
 LARGE_BYTES, COLOURS = 300_000, 13
+SCALE = 0.75  # A full-width plot still fills the column of the site
 
 
 def shrunk(encoded: str) -> str:
     image, file = Image.open(io.BytesIO(base64.b64decode(encoded))), io.BytesIO()
     if image.mode == "P":
         return encoded
-    image.convert("RGB").quantize(COLOURS, Image.Quantize.FASTOCTREE).save(file, "PNG", optimize=True)
+    smaller = ImageOps.scale(image.convert("RGB"), SCALE)
+    smaller.quantize(COLOURS, Image.Quantize.FASTOCTREE).save(file, "PNG", optimize=True)
     return base64.b64encode(file.getvalue()).decode()
 
 
