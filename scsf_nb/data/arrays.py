@@ -76,6 +76,10 @@ class Source(ABC):
         """The range of its 16-bit images, if it has any."""
         return None
 
+    def in_memory(self, shape: tuple[int, ...]) -> Tensor | None:
+        """All its images, if they already lie in memory as `read` would give them."""
+        return None
+
 
 class Joined(Source):
     """Several sources, one after another."""
@@ -171,6 +175,10 @@ class ArraySource(Source):
     def read(self, rows: Array, shape: tuple[int, ...], reading: Reading = USUAL) -> Iterator[Tensor]:
         for piece in _pieces(len(rows), self.array[0].size):
             yield conform(torch.from_numpy(self._bytes(self.array[rows[piece]], reading)), shape, reading)
+
+    def in_memory(self, shape: tuple[int, ...]) -> Tensor | None:
+        is_ready = self.array.dtype == np.uint8 and self.shape == shape and self.array.flags.carray
+        return torch.from_numpy(self.array) if is_ready else None
 
     def _bytes(self, part: Array, reading: Reading) -> Array:
         if part.dtype == np.uint8:

@@ -213,10 +213,15 @@ def fingerprint(train: Loaded, scored: Loaded | None, classes: list[Label]) -> s
 def load_part(part: Part, shape: tuple[int, ...], runtime: Runtime, advance: Any = lambda count: None) -> Loaded:
     """Read the images. They stay in memory if they take under a quarter of the budget."""
     channels, height, width = shape
-    pixels = Store((len(part), height, width, channels), torch.uint8, runtime.device, runtime.budget // 4)
+    budget, whole = runtime.budget // 4, part.source.in_memory(shape)
+    if whole is not None and len(whole) == len(part) and whole.nbytes <= budget:
+        pixels = Store.of(whole.to(runtime.device))
+    else:
+        pixels = Store((len(part), height, width, channels), torch.uint8, runtime.device, budget)
     digest = hashlib.sha256(part.targets.astype("<i8").tobytes())
     for batch in part.source.read(part.rows, shape, part.reading):
-        pixels.append(batch)
+        if pixels.filled < len(pixels):
+            pixels.append(batch)
         digest.update(batch.contiguous().numpy().data)
         advance(len(batch))
     return Loaded(pixels, torch.from_numpy(part.targets).long(), digest.hexdigest(), part.groups)

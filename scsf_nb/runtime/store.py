@@ -66,9 +66,9 @@ class Store:
 
     @classmethod
     def of(cls, rows: Tensor) -> "Store":
-        """A copy of `rows`, in memory."""
-        store = cls(tuple(rows.shape), rows.dtype, rows.device, rows.nbytes)
-        store.append(rows)
+        """A full store that reads `rows` where they lie."""
+        store = cls((0, *rows.shape[1:]), rows.dtype, rows.device, 0)
+        store.shape, store.held, store.filled = tuple(rows.shape), rows.contiguous(), len(rows)
         return store
 
     def __len__(self) -> int:

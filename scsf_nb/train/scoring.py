@@ -108,11 +108,14 @@ class Scorer:
         if not held:
             return
         first = linear.in_features - exposure_count(self.network.recipe, self.network.shape)
-        logits, exposure = zip(*((twin(x.float()).detach(), x[:, first:].clone()) for twin, x in judged), strict=True)
         targets = torch.cat([self.targets[mask] for mask in held])
-        calibrate(
-            linear, torch.cat(logits), targets, self.targets.bincount(minlength=self.classes), torch.cat(exposure)
-        )
+        # Filled in place: a list of small results would pin each batch's freed memory.
+        kept, filled = torch.empty(len(targets), linear.out_features + linear.in_features - first), 0
+        for twin, x in judged:
+            kept[filled : filled + len(x)] = torch.cat([twin(x.float()).detach(), x[:, first:].float()], 1)
+            filled += len(x)
+        logits, exposure = kept[:filled].tensor_split([linear.out_features], 1)
+        calibrate(linear, logits, targets, self.targets.bincount(minlength=self.classes), exposure)
 
     def _classify(self, function: Callable[[Tensor], Tensor], linear: nn.Linear, rows: Tensor) -> tuple[Tensor, float]:
         """The guesses, and their mean cross-entropy."""
