@@ -10,12 +10,11 @@ import math
 from typing import Any, Literal, TypeAlias
 
 from ..core.settings import Recipe
-from ..method.pairings import pairing_class
 from ..train.features import view_count
 
 Budget: TypeAlias = Literal["smoke", "cpu", "full"]
 
-# %% ../../nbs/studies/01_budgets.ipynb #f5c39d8a
+# %% ../../nbs/studies/01_budgets.ipynb #285f22d4
 CAPTIONS: dict[str, str] = {
     "smoke": "Smoke budget: these figures only show that the study runs.",
     "cpu": "Reduced (cpu budget): not comparable with published figures.",
@@ -23,19 +22,42 @@ CAPTIONS: dict[str, str] = {
 }
 
 
+def _is_supervised_dense(recipe: Recipe) -> bool:
+    return recipe.uses_labels and recipe.layers[0].kind == "dense"
+
+
+def _smoke(recipe: Recipe) -> dict[str, Any]:
+    learning = [index for index, layer in enumerate(recipe.layers) if layer.steps or layer.epochs]
+    return {"width": 8, "probe_epochs": 2} | {f"layers.{index}.steps": 2 for index in learning}
+
+
+def _small_copy(recipe: Recipe) -> dict[str, Any]:
+    narrowing = max(max(layer.width for layer in recipe.layers) / 768, 4)
+    shortening = 6 if _is_supervised_dense(recipe) else 2
+    changes: dict[str, Any] = {"probe_epochs": min(recipe.options.get("probe.epochs", 50), 50)}
+    if recipe.size and recipe.size > 32:
+        changes["size"] = recipe.size // 2
+    for index, layer in enumerate(recipe.layers):
+        length = "steps" if layer.steps else "epochs"
+        own: dict[str, Any] = {
+            "width": round(layer.width / narrowing),
+            length: math.ceil((layer.steps or layer.epochs or 0) / shortening),
+        }
+        if layer.epochs and not _is_supervised_dense(recipe):
+            changes["batch_size"] = 20
+            own["lr"] = round(layer.lr * math.sqrt(narrowing), 6) if index else layer.lr
+            if every := layer.options.get("lr_schedule.lr_every"):
+                own["lr_every"] = math.ceil(every / shortening)
+        changes |= {f"layers.{index}.{key}": value for key, value in own.items()}
+    return changes
+
+
 def within(budget: Budget, recipe: Recipe) -> tuple[Recipe, int | None]:
     """The recipe cut down to a budget, and the limit on its training images."""
     if budget == "full":
         return recipe, None
-    smoke, dense = budget == "smoke", recipe.uses_labels and pairing_class(recipe.layers[0]).local
-    shrink = 1 if dense else max(max(layer.width for layer in recipe.layers) / 1536, 1)
-    changes: dict[str, Any] = {"probe_views": min(view_count(recipe), 2)} if recipe.crop else {}
-    for index, layer in enumerate(recipe.layers):
-        changes[f"layers.{index}.width"] = 8 if smoke else round(layer.width / shrink)
-        if layer.steps or (smoke and layer.epochs):
-            changes[f"layers.{index}.steps"] = 2 if smoke else math.ceil((layer.steps or 0) / 4)
-        else:
-            changes[f"layers.{index}.epochs"] = math.ceil((layer.epochs or 0) / 6)
-    return recipe.changed(
-        changes | ({"probe_epochs": 2} if smoke else {}), strict=False
-    ), 200 if smoke else None if dense else 10_000
+    views = {"probe_views": min(view_count(recipe), 2)} if recipe.crop else {}
+    if budget == "smoke":
+        return recipe.changed(views | _smoke(recipe), strict=False), 200
+    limit = None if _is_supervised_dense(recipe) else 10_000
+    return recipe.changed(views | _small_copy(recipe), strict=False), limit

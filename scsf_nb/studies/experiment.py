@@ -38,7 +38,7 @@ _SCSF_DATA = ("cifar10", "stl10", "tiny-imagenet")
 _GOODNESS_DATA = ("mnist", "fashion-mnist", "cifar10", "stl10")
 STUDIES: dict[str, dict[str, Sequence[str]]] = {
     "accuracy": {"accuracy": _SCSF_DATA},
-    "ablation": {"ablation": ["cifar10"]},
+    "ablation": {"ablation": _SCSF_DATA},
     "efficiency": {},
     "goodness": {"goodness": _GOODNESS_DATA, "inside-scsf": ["cifar10"]},
     "records": {
