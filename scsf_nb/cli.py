@@ -258,7 +258,7 @@ def _parser() -> argparse.ArgumentParser:
         add("--import", dest="imports", action="append", default=[], metavar="MODULE", help="your functions or layers")
     reproduce("study", choices=["accuracy", "ablation", "efficiency", "goodness", "records"])
     reproduce("--out", required=True, metavar="DIR", help="the folder for records, tables, charts and notebooks")
-    reproduce("--budget", default="cpu", choices=["smoke", "cpu", "full"], help="default: cpu, about an hour a table")
+    reproduce("--budget", default="cpu", choices=["smoke", "cpu", "full"], help="default: cpu, under an hour a table")
     reproduce("--data", nargs="+", action="extend", help="default: the paper's sets; under smoke, the sample")
     reproduce("--seeds", type=int, metavar="N", help="default: 3 for the ablation, else 1")
     for add in (demo, train, embed, predict, export, probe, evaluate, compare, reproduce, bench):

@@ -142,6 +142,7 @@ _CLASS_SCORES: dict[str, Any] = {
     "kind": "batch-conv",
     "activation": "relu",
     "pairing": "class-scores",
+    "sharpness": 0.5,
     "goodness": "rms",
     "readout_pool": "goodness",
     "loss": "softmax",
@@ -166,9 +167,26 @@ _define(
     readout=[4, 4, 4, 2, 2, 2],
     vote=[0, 0, 0, 1, 1, 1],
     batch_size=250,
-    steps=2600,
+    steps=3500,
     most_epochs=60,
     crop=2,
+    cutout=0.25,
+)
+_define(
+    "ff-conv-best",
+    "A wider and longer `ff-conv`, at up to 64 pixels, for a GPU",
+    **_CLASS_SCORES,
+    size=64,
+    enlarge=False,
+    width=[64, 256, 256, 512, 512, 1024, 1024],
+    input_pool=[None, "max to 16", None, _HALVED, None, _HALVED, None],
+    readout=[4, 4, 4, 2, 2, 2, 1],
+    vote=[0, 0, 0, 0, 1, 1, 1],
+    batch_size=500,
+    steps=8000,
+    most_epochs=100,
+    crop=4,
+    cutout=0.4,
 )
 
 # %% ../../nbs/core/06_recipes.ipynb #84ba9919

@@ -40,12 +40,13 @@ STUDIES: dict[str, dict[str, Sequence[str]]] = {
     "accuracy": {"accuracy": _SCSF_DATA},
     "ablation": {"ablation": _SCSF_DATA},
     "efficiency": {},
-    "goodness": {"goodness": _GOODNESS_DATA, "inside-scsf": ["cifar10"]},
+    "goodness": {"goodness": _GOODNESS_DATA, "inside-scsf": ["cifar10"], "by-region": ["cifar10"]},
     "records": {
         "records": _SCSF_DATA,
         "ingredients": ["cifar10"],
         "supervised": _GOODNESS_DATA,
-        "convolutional": ["cifar10"],
+        "convolutional": ["cifar10", "mnist", "fashion-mnist"],
+        "convolutional-best": ["cifar10", "tiny-imagenet"],
     },
 }
 _CHARTS = {

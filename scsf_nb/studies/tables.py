@@ -62,6 +62,11 @@ class Results:
     def everything(self) -> list[Record]:
         return [record for records in self.records.values() for record in records]
 
+    def made(self) -> "Results":
+        """The rows that have a record."""
+        records = {key: found for key, found in self.records.items() if found}
+        return replace(self, variants=[one for one in self.variants if one.key in records], records=records)
+
     def published(self, read: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
         """A paper's figures for this data. A reduced table gets none."""
         return read(self.folder.data) if self.folder.budget == "full" else {}
@@ -152,15 +157,21 @@ def _with_cost(results: Results) -> _Columns:
     }
 
 
+def _with_time(results: Results) -> _Columns:
+    return _accuracy(results) | {"Training (s)": results.column(lambda record: record["seconds"]["train"], 1, 0)}
+
+
 _COLUMNS: dict[str, Callable[[Results], _Columns]] = {
     "accuracy": _beside_scsf,
     "ablation": _beside_scsf,
     "goodness": _goodness,
     "inside-scsf": _accuracy,
+    "by-region": _with_time,
     "records": _with_cost,
     "ingredients": _accuracy,
     "supervised": _supervised,
     "convolutional": _with_cost,
+    "convolutional-best": _with_cost,
 }
 
 # %% ../../nbs/studies/04_tables.ipynb #d259a2ef
