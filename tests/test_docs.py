@@ -10,6 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from scsf_nb.core.records import linear_accuracy
+from scsf_nb.studies.evidence import results
+from scsf_nb.studies.experiment import usual_data
 from scsf_nb.viz.plots import Plot
 
 ROOT = Path(__file__).parent.parent
@@ -106,3 +109,20 @@ def test_a_changed_record_is_noticed(tmp_path, monkeypatch):
     (tmp_path / "nbs").mkdir()
     monkeypatch.chdir(tmp_path / "nbs")
     assert shown(ROOT / "nbs/index.ipynb") != stored(ROOT / "nbs/index.ipynb")
+
+
+def test_every_function_far_under_the_sum_of_squares_is_explained(monkeypatch):
+    page = ROOT / "nbs/results/03_goodness.ipynb"
+    monkeypatch.chdir(page.parent)
+    prose = "".join(text for cell in cells(page) if cell["cell_type"] == "markdown" for text in cell["source"])
+    tables = [results("goodness", data) for data in usual_data("goodness")]
+    tables.append(results("goodness", "fashion-mnist", "cpu"))
+    collapsed = set()
+    for table in [*tables, results("inside-scsf", "cifar10", "cpu")]:
+        keys = {variant.label: variant.key for variant in table.variants if variant.label != "Untrained"}
+        for read in (linear_accuracy, lambda record: record["multipass_accuracy"]):
+            gaps = table.against(keys["sum_of_squares"], read)
+            collapsed |= {
+                name for name, key in keys.items() if key in gaps and gaps[key].values and gaps[key].mean < -10
+            }
+    assert collapsed and not {name for name in collapsed if f"`{name}`" not in prose}

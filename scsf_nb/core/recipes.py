@@ -137,7 +137,7 @@ _define(
     probe_epochs=40,
 )
 
-# %% ../../nbs/core/06_recipes.ipynb #72c7e57c
+# %% ../../nbs/core/06_recipes.ipynb #322bd74a
 _CLASS_SCORES: dict[str, Any] = {
     "kind": "batch-conv",
     "activation": "relu",
@@ -171,22 +171,6 @@ _define(
     most_epochs=60,
     crop=2,
     cutout=0.25,
-)
-_define(
-    "ff-conv-best",
-    "A wider and longer `ff-conv`, at up to 64 pixels, for a GPU",
-    **_CLASS_SCORES,
-    size=64,
-    enlarge=False,
-    width=[64, 256, 256, 512, 512, 1024, 1024],
-    input_pool=[None, "max to 16", None, _HALVED, None, _HALVED, None],
-    readout=[4, 4, 4, 2, 2, 2, 1],
-    vote=[0, 0, 0, 0, 1, 1, 1],
-    batch_size=500,
-    steps=8000,
-    most_epochs=100,
-    crop=4,
-    cutout=0.4,
 )
 
 # %% ../../nbs/core/06_recipes.ipynb #84ba9919

@@ -46,7 +46,6 @@ STUDIES: dict[str, dict[str, Sequence[str]]] = {
         "ingredients": ["cifar10"],
         "supervised": _GOODNESS_DATA,
         "convolutional": ["cifar10", "mnist", "fashion-mnist"],
-        "convolutional-best": ["cifar10", "tiny-imagenet"],
     },
 }
 _CHARTS = {

@@ -15,6 +15,7 @@ from ..core.records import Json, Record, linear_accuracy, machine
 from .budgets import CAPTIONS
 from .runs import RecordFolder
 from .variants import TABLES, Variant, published_goodness, published_scsf
+from ..viz.differences import Difference
 from ..viz.tables import Spread, Table, given, spread
 
 # %% ../../nbs/studies/04_tables.ipynb #f7b2a3a8
@@ -57,6 +58,18 @@ class Results:
 
     def by_key(self, read: Callable[[Record], float | None], factor: float = 100) -> dict[str, Spread]:
         return dict(zip(self.records, self.column(read, factor), strict=True))
+
+    def against(self, key: str, read: Callable[[Record], float | None]) -> dict[str, Difference]:
+        """Each other row less that one, in points, under the seeds that both have."""
+        scores = {
+            row: {one["seed"]: 100 * score for one in found if (score := read(one)) is not None}
+            for row, found in self.records.items()
+        }
+        base, step = scores.pop(key), 100 / self.records[key][0]["data"]["scored"]
+        return {
+            row: Difference(tuple(own[seed] - base[seed] for seed in own if seed in base), step)
+            for row, own in scores.items()
+        }
 
     @property
     def everything(self) -> list[Record]:
@@ -171,7 +184,6 @@ _COLUMNS: dict[str, Callable[[Results], _Columns]] = {
     "ingredients": _accuracy,
     "supervised": _supervised,
     "convolutional": _with_cost,
-    "convolutional-best": _with_cost,
 }
 
 # %% ../../nbs/studies/04_tables.ipynb #d259a2ef

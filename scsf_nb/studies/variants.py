@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['TABLES', 'PUBLISHED_SCSF', 'Variant', 'accuracy', 'ablation', 'goodness', 'inside_scsf', 'by_region', 'records',
-           'ingredients', 'convolutional', 'convolutional_best', 'supervised', 'published_scsf', 'published_goodness']
+           'ingredients', 'convolutional', 'supervised', 'published_scsf', 'published_goodness']
 
 # %% ../../nbs/studies/02_variants.ipynb #fb70d935
 import csv
@@ -126,12 +126,6 @@ def convolutional(data: str) -> list[Variant]:
     ]
 
 
-def convolutional_best(data: str) -> list[Variant]:
-    """`ff-conv-best`, and backpropagation through the same network."""
-    ours = Variant("ff-conv-best", "ff-conv-best", RECIPES["ff-conv-best"])
-    return [ours, ours.control("backprop", "Backpropagation")]
-
-
 def supervised(data: str) -> list[Variant]:
     """The goodness paper's network and ours."""
     tuned = Variant("ff-mlp-tuned", "ff-mlp-tuned", RECIPES["ff-mlp-tuned"])
@@ -144,18 +138,7 @@ def supervised(data: str) -> list[Variant]:
 
 TABLES: dict[str, Callable[[str], list[Variant]]] = {
     table.__name__.replace("_", "-"): table
-    for table in (
-        accuracy,
-        ablation,
-        goodness,
-        inside_scsf,
-        by_region,
-        records,
-        ingredients,
-        supervised,
-        convolutional,
-        convolutional_best,
-    )
+    for table in (accuracy, ablation, goodness, inside_scsf, by_region, records, ingredients, supervised, convolutional)
 }
 
 # %% ../../nbs/studies/02_variants.ipynb #464d76ca
