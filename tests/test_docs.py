@@ -116,7 +116,7 @@ def test_every_function_far_under_the_sum_of_squares_is_explained(monkeypatch):
     monkeypatch.chdir(page.parent)
     prose = "".join(text for cell in cells(page) if cell["cell_type"] == "markdown" for text in cell["source"])
     tables = [results("goodness", data) for data in usual_data("goodness")]
-    tables.append(results("goodness", "fashion-mnist", "cpu"))
+    tables += [results("goodness", data, "cpu") for data in ("mnist", "fashion-mnist")]
     collapsed = set()
     for table in [*tables, results("inside-scsf", "cifar10", "cpu")]:
         keys = {variant.label: variant.key for variant in table.variants if variant.label != "Untrained"}

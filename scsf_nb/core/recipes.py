@@ -137,12 +137,11 @@ _define(
     probe_epochs=40,
 )
 
-# %% ../../nbs/core/06_recipes.ipynb #322bd74a
+# %% ../../nbs/core/06_recipes.ipynb #72c7e57c
 _CLASS_SCORES: dict[str, Any] = {
     "kind": "batch-conv",
     "activation": "relu",
     "pairing": "class-scores",
-    "sharpness": 0.5,
     "goodness": "rms",
     "readout_pool": "goodness",
     "loss": "softmax",
@@ -167,10 +166,9 @@ _define(
     readout=[4, 4, 4, 2, 2, 2],
     vote=[0, 0, 0, 1, 1, 1],
     batch_size=250,
-    steps=3500,
+    steps=2600,
     most_epochs=60,
     crop=2,
-    cutout=0.25,
 )
 
 # %% ../../nbs/core/06_recipes.ipynb #84ba9919
