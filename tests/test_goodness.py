@@ -11,6 +11,7 @@ import torch
 from helpers import relative_gap, weights
 
 from scsf_nb.core.recipes import stored_recipe
+from scsf_nb.method.gallery.distance import outlier_trimmed_energy
 from scsf_nb.method.gallery.paper import PAPER_GOODNESS
 from scsf_nb.method.goodness import Goodness
 from scsf_nb.runtime.seeds import generator
@@ -148,6 +149,16 @@ def test_nt_xent_leaves_silent_units_alone():
     assert not h.grad[h == 0].any() and h.grad[h > 0].all()
 
 
+@pytest.mark.parametrize(
+    ("loss_slope", "options", "expected"),
+    [(1, {}, [2, 18, 4]), (-1, {}, [-2, 0, -4]), (-1, {"raises_dropped": True}, [-2, -18, -4])],
+)
+def test_a_dropped_unit_is_lowered_and_never_raised(loss_slope, options, expected):
+    h = torch.tensor([[1.0, 9.0, 2.0]], requires_grad=True)
+    (loss_slope * outlier_trimmed_energy(h, **options)).sum().backward()
+    assert h.grad[0].tolist() == expected
+
+
 @each
 def test_a_region_of_one_position_has_a_finite_score(name):
     goodness, h = Goodness(name, 1), ROWS[:, :1].float()
@@ -157,7 +168,12 @@ def test_a_region_of_one_position_has_a_finite_score(name):
 
 @pytest.mark.parametrize(
     ("name", "option", "earlier"),
-    [("tempered_energy", "temperature", 100), ("attention_weighted", "focus", 1), ("nt_xent", "moves_silent", True)],
+    [
+        ("tempered_energy", "temperature", 100),
+        ("attention_weighted", "focus", 1),
+        ("nt_xent", "moves_silent", True),
+        ("outlier_trimmed_energy", "raises_dropped", True),
+    ],
 )
 def test_format_1_keeps_its_reading_and_a_new_run_from_it_does_not(quick, name, option, earlier):
     stored = json.loads((Path(__file__).parent / "format_1/ff-mlp/result.json").read_text())["recipe"]

@@ -315,6 +315,7 @@ _EARLIER_READINGS: dict[str, tuple[str, Any]] = {
     "tempered_energy": ("temperature", 100.0),
     "attention_weighted": ("focus", 1.0),
     "nt_xent": ("moves_silent", True),
+    "outlier_trimmed_energy": ("raises_dropped", True),
 }
 
 

@@ -8,7 +8,7 @@ __all__ = ['l2_normalized_energy', 'huber_norm', 'TripletMargin', 'tempered_ener
 
 # %% ../../../nbs/method/gallery/02_distance.ipynb #6bf11f57
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
@@ -60,17 +60,30 @@ def tempered_energy(h: Tensor, *, temperature: Annotated[Scale, about("T, in uni
     return (curved.expm1() + math.e * (energy - curved)).sum(1)
 
 # %% ../../../nbs/method/gallery/02_distance.ipynb #ed5bb2e9
+class _OnlyLowered(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient.clamp(min=0)
+
+
 @register_goodness("outlier_trimmed_energy", graphs=True)
-def outlier_trimmed_energy(h: Tensor) -> Tensor:
+def outlier_trimmed_energy(
+    h: Tensor, *, raises_dropped: Annotated[bool, about("Let the loss raise dropped units too")] = False
+) -> Tensor:
     """Energy without the strongest 1% of active units (eq. 7)."""
-    with torch.no_grad():
-        active = h.sign().sum(1, keepdim=True)
-        strongest = h.topk(-(-h.shape[1] // 100), dim=1).indices
-        rank = torch.arange(strongest.shape[1], device=h.device)
-        dropped = (100 * rank < active) & (active > 1)
-        trimmed = h.scatter(1, strongest, h.gather(1, strongest) * ~dropped).square().sum(1)
-    whole = h.square().sum(1)
-    return trimmed + (whole - whole.detach())
+    strongest, places = h.topk(-(-h.shape[1] // 100), dim=1)
+    active = h.detach().sign().sum(1, keepdim=True)
+    rank = torch.arange(places.shape[1], device=h.device)
+    dropped = (100 * rank < active) & (active > 1)
+    trimmed = h.scatter(1, places, strongest * ~dropped).square().sum(1)
+    left_out = (strongest * dropped).square().sum(1)
+    if not raises_dropped:
+        left_out = _OnlyLowered.apply(left_out)
+    return trimmed + (left_out - left_out.detach())
 
 # %% ../../../nbs/method/gallery/02_distance.ipynb #205fb3cf
 @register_goodness("softmax_energy_margin", graphs=True)
