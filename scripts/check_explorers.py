@@ -113,6 +113,8 @@ def results(shown: Shown) -> None:
     labels = ("Data set", "Hardware", "Score", "Cost", "Mark", "Show the best %")
     start, first_table = [shown.value(label) for label in labels], shown.table()
     assert any(row[-1] == "a control" for row in first_table)
+    shown.choose("Hardware", "NVIDIA")
+    expect(shown.caption).to_contain_text("on NVIDIA")
     shown.choose("Score", "Multi-pass")
     expect(shown.caption).to_contain_text("Multi-pass accuracy (%)")
     shown.choose("Cost", "Energy")
@@ -122,7 +124,7 @@ def results(shown: Shown) -> None:
     expect(shown.caption).to_contain_text("Point 2 is")
     shown.type("Show the best %", 50)
     assert front() == whole
-    other = shown.options("Hardware")[1]
+    other = shown.options("Hardware")[0]
     shown.choose("Hardware", other)
     expect(shown.caption).to_contain_text(f"on {other}")
     front()
