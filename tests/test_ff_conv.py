@@ -39,7 +39,7 @@ def few(sample):
 
 @pytest.mark.parametrize(("sides", "region", "step"), [(8, 2, 2), (10, 4, 2)])
 def test_the_loss_and_its_gradient_match_a_slow_transcription(sides, region, step):
-    network, x = build((2, sides, sides), sharpness=0.25)
+    network, x = build((2, sides, sides))
     layer, head = network.layers[0], network.objectives[0].pairing.linear
     (outcome,) = outcomes(network, x, (0,))
 
