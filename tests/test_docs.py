@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from scsf_nb.core.records import linear_accuracy
+from scsf_nb.core.records import linear_accuracy, multipass_accuracy
 from scsf_nb.studies.evidence import results
 from scsf_nb.studies.experiment import usual_data
 from scsf_nb.viz.plots import Plot
@@ -120,7 +120,7 @@ def test_every_function_far_under_the_sum_of_squares_is_explained(monkeypatch):
     collapsed = set()
     for table in [*tables, results("inside-scsf", "cifar10", "cpu")]:
         keys = {variant.label: variant.key for variant in table.variants if variant.label != "Untrained"}
-        for read in (linear_accuracy, lambda record: record["multipass_accuracy"]):
+        for read in (linear_accuracy, multipass_accuracy):
             gaps = table.against(keys["sum_of_squares"], read)
             collapsed |= {
                 name for name, key in keys.items() if key in gaps and gaps[key].values and gaps[key].mean < -10

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['FORMAT', 'Json', 'ACCURACIES', 'Scores', 'Training', 'DataRecord', 'Hardware', 'Seconds', 'Record', 'accuracies',
-           'linear_accuracy', 'machine']
+           'linear_accuracy', 'multipass_accuracy', 'machine']
 
 # %% ../../nbs/core/07_records.ipynb #2d9ead94
 from collections.abc import Mapping
@@ -113,6 +113,11 @@ def accuracies(record: Mapping[str, Any]) -> dict[str, float]:
 def linear_accuracy(record: Record) -> float | None:
     """The linear classifier's accuracy, on whichever split the run scored."""
     return accuracies(record).get(f"{record['recipe']['split']}_accuracy")
+
+
+def multipass_accuracy(record: Record) -> float | None:
+    """The accuracy from trying each label, if the network takes one."""
+    return record["multipass_accuracy"]
 
 
 def machine(record: Mapping[str, Any]) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..core.records import Json, Record, linear_accuracy, machine
+from ..core.records import Json, Record, linear_accuracy, machine, multipass_accuracy
 from .budgets import CAPTIONS
 from .runs import RecordFolder
 from .variants import TABLES, Variant, published_goodness, published_scsf
@@ -146,7 +146,7 @@ def _beside_scsf(results: Results) -> _Columns:
 def _supervised(results: Results) -> _Columns:
     return {
         "Linear (%)": results.column(linear_accuracy),
-        "Multi-pass (%)": results.column(lambda r: r["multipass_accuracy"]),
+        "Multi-pass (%)": results.column(multipass_accuracy),
     }
 
 
