@@ -13,11 +13,13 @@ import torchvision  # noqa: F401
 
 import scsf_nb.viz.report  # noqa: F401 (slow imports are made once here, rather than in each child)
 from scsf_nb.cli import main
+from scsf_nb.data.datasets import read_named
 
 RUNS = Path("runs/records")
 TEMPERED = "train --data mnist --recipe ff-mlp --goodness tempered_energy"
 TEMPERED += " --set temperature=100 split=validation probe=none epochs=2"
 THOUSAND = "train --data cifar10 --recipe fast --limit 1000"
+TWENTY = "tiny-imagenet-20"  # Its first 20 classes, as a user's folders
 RELEASED = "lr_inputs=none probe_lr=0.001 probe_centre=false"
 
 commands = {
@@ -32,6 +34,8 @@ commands = {
     "features/thousand-fast-untrained": f"{THOUSAND} --control untrained",
     "features/thousand-fast-patches": f"{THOUSAND} --control patches",
     "features/thousand-ff-conv": "train --data cifar10 --recipe ff-conv --limit 1000",
+    "features/twenty-fast": f"train --data {TWENTY} --recipe fast",
+    "features/twenty-ff-conv": f"train --data {TWENTY} --recipe ff-conv",
     "speed/fast": "train --data cifar10 --recipe fast",
     "released/tempered": f"{TEMPERED} lr_inputs=none",
     "released/tempered-our-rate": TEMPERED,
@@ -41,7 +45,15 @@ commands = {
 }
 
 
+def lay_out_twenty_classes() -> None:
+    train = read_named("tiny-imagenet").train.source.root / "train"
+    for folder in sorted(train.iterdir())[:20]:
+        shutil.copytree(folder / "images", Path(TWENTY, folder.name), dirs_exist_ok=True)
+
+
 def record(name: str) -> None:
+    if TWENTY in commands[name]:
+        lay_out_twenty_classes()
     target = Path("results", f"{name}.json")
     if name == "bench":
         target.unlink(missing_ok=True)  # A checkout has no receipt for it

@@ -166,9 +166,11 @@ _define(
     readout=[4, 4, 4, 2, 2, 2],
     vote=[0, 0, 0, 1, 1, 1],
     batch_size=250,
-    steps=2600,
+    steps=3500,
     most_epochs=60,
+    sharpness=0.5,
     crop=2,
+    cutout=0.25,
 )
 
 # %% ../../nbs/core/06_recipes.ipynb #84ba9919

@@ -133,7 +133,9 @@ _MOST_KEPT = 2 * 10**7  # Weights. Their transform takes 320 MB in float32
 
 def _repays(x: Tensor, weight: Tensor) -> bool:
     (width, channels, *kernel), positions = weight.shape, (x.shape[2] - 2) * (x.shape[3] - 2)
-    least = 100 if torch.is_grad_enabled() and has_wide_onednn() else 60  # AVX-512 learns narrow layers well directly
+    least = 50
+    if has_wide_onednn():  # AVX-512 takes narrow layers well directly, above all in learning
+        least = 100 if torch.is_grad_enabled() else 60
     wide = width * channels >= least * (width + channels)
     return kernel == [3, 3] and wide and len(x) * _tiles_in(x) >= 64 and positions >= 9 * _tiles_in(x)
 

@@ -46,6 +46,7 @@ STUDIES: dict[str, dict[str, Sequence[str]]] = {
         "ingredients": ["cifar10"],
         "supervised": _GOODNESS_DATA,
         "convolutional": ["cifar10", "mnist", "fashion-mnist"],
+        "backprop-rates": ["cifar10"],
     },
 }
 _CHARTS = {

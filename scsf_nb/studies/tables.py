@@ -184,6 +184,7 @@ _COLUMNS: dict[str, Callable[[Results], _Columns]] = {
     "ingredients": _accuracy,
     "supervised": _supervised,
     "convolutional": _with_cost,
+    "backprop-rates": _accuracy,
 }
 
 # %% ../../nbs/studies/04_tables.ipynb #d259a2ef

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['TABLES', 'PUBLISHED_SCSF', 'Variant', 'accuracy', 'ablation', 'goodness', 'inside_scsf', 'by_region', 'records',
-           'ingredients', 'convolutional', 'supervised', 'published_scsf', 'published_goodness']
+           'ingredients', 'convolutional', 'backprop_rates', 'supervised', 'published_scsf', 'published_goodness']
 
 # %% ../../nbs/studies/02_variants.ipynb #fb70d935
 import csv
@@ -126,6 +126,25 @@ def convolutional(data: str) -> list[Variant]:
     ]
 
 
+def _at_rates(base: Variant, optimiser: str, rates: list[float]) -> list[Variant]:
+    held_out = {"optimiser": optimiser, "split": "validation"}
+    return [
+        base.changed(f"{optimiser}-{rate}", f"{base.label}, {optimiser} at {rate}", lr=rate, **held_out)
+        for rate in rates
+    ]
+
+
+def backprop_rates(data: str) -> list[Variant]:
+    """The search for the backprop controls' optimiser and rate, scored on held-out training images."""
+    label_free = _paper(data).control("backprop", "SCSF's network")
+    with_scores = Variant("ff-conv", "", RECIPES["ff-conv"]).control("backprop", "ff-conv's network")
+    return [
+        *_at_rates(label_free, "adamw", [0.001, 0.003]),
+        *_at_rates(label_free, "muon", [0.0003, 0.001, 0.003]),
+        *_at_rates(with_scores, "muon", [0.001, 0.004, 0.008, 0.016]),
+    ]
+
+
 def supervised(data: str) -> list[Variant]:
     """The goodness paper's network and ours."""
     tuned = Variant("ff-mlp-tuned", "ff-mlp-tuned", RECIPES["ff-mlp-tuned"])
@@ -138,7 +157,18 @@ def supervised(data: str) -> list[Variant]:
 
 TABLES: dict[str, Callable[[str], list[Variant]]] = {
     table.__name__.replace("_", "-"): table
-    for table in (accuracy, ablation, goodness, inside_scsf, by_region, records, ingredients, supervised, convolutional)
+    for table in (
+        accuracy,
+        ablation,
+        goodness,
+        inside_scsf,
+        by_region,
+        records,
+        ingredients,
+        supervised,
+        convolutional,
+        backprop_rates,
+    )
 }
 
 # %% ../../nbs/studies/02_variants.ipynb #464d76ca

@@ -21,10 +21,10 @@ _BACKPROP: dict[str, Any] = {
     "schedule": "joint",
     "waits": False,
     "equal_filters": False,
-    "optimiser": "adamw",
+    "optimiser": "muon",
     "lr": 1e-3,
     "lr_inputs": None,
-    "lr_schedule": "linear",
+    "lr_schedule": "triangle",
     "weight_decay": 0.05,
     "probe": "online",
     "probe_lr": 1e-3,
@@ -33,7 +33,8 @@ _BACKPROP: dict[str, Any] = {
 
 def _end_to_end(recipe: Recipe) -> dict[str, Any]:
     if issubclass(pairing_class(recipe.layers[0]), ClassScores):  # It keeps its optimiser, and its top layer's scores
-        return {"pairing": "backprop-scores", "vote": [0] * (len(recipe.layers) - 1) + [1]}
+        rates = [2 * layer.lr for layer in recipe.layers]
+        return {"pairing": "backprop-scores", "vote": [0] * (len(recipe.layers) - 1) + [1], "lr": rates}
     # A layer that learns from patches is, to backpropagation, a plain convolution.
     competing = [n for n, layer in enumerate(recipe.layers) if issubclass(LAYERS.chosen(layer).value, CompetingLayer)]
     return _BACKPROP | {f"layers.{n}.kind": "conv" for n in competing}
