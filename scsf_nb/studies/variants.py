@@ -80,7 +80,9 @@ def by_region(data: str) -> list[Variant]:
     """Those that need no negatives in `ff-conv`, whose own is the root mean square."""
     base = Variant("ff-conv", "rms", RECIPES["ff-conv"])
     names = [name for name in PAPER_GOODNESS if not getattr(GOODNESS.find(name).value, "needs_negatives", False)]
-    return [base, *(base.changed(name, name, goodness=name) for name in names)]
+    trimmed = "outlier_trimmed_energy"
+    two_way = base.changed("raises_dropped", f"{trimmed}, raises_dropped", goodness=trimmed, raises_dropped=True)
+    return [base, *(base.changed(name, name, goodness=name) for name in names), two_way]
 
 # %% ../../nbs/studies/02_variants.ipynb #04d5b21f
 def records(data: str) -> list[Variant]:
