@@ -1845,6 +1845,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                 'scsf_nb/train/controls.py'),
                                         'scsf_nb.train.controls.as_control': ( 'train/controls.html#as_control',
                                                                                'scsf_nb/train/controls.py'),
+                                        'scsf_nb.train.controls.has_class_scores': ( 'train/controls.html#has_class_scores',
+                                                                                     'scsf_nb/train/controls.py'),
                                         'scsf_nb.train.controls.role': ('train/controls.html#role', 'scsf_nb/train/controls.py')},
             'scsf_nb.train.costs': { 'scsf_nb.train.costs.feature_cost': ('train/costs.html#feature_cost', 'scsf_nb/train/costs.py'),
                                      'scsf_nb.train.costs.forward_costs': ('train/costs.html#forward_costs', 'scsf_nb/train/costs.py'),

@@ -35,7 +35,7 @@ from .run.storage import differences, readable_runs
 from .runtime.device import Runtime
 from .runtime.ranks import join
 from .sweeps import Failure, Sweep, Trial
-from .train.controls import as_control
+from .train.controls import as_control, has_class_scores
 from .viz.comparisons import Comparison, Row, claim_files
 
 # %% ../nbs/api/03_comparison.ipynb #76fecc41
@@ -68,8 +68,10 @@ def _folder(root: Path, job: Job, held: _Held) -> Path:
     return root / key
 
 # %% ../nbs/api/03_comparison.ipynb #d7fe4083
-def _control(recipe: Recipe, kind: str) -> Recipe:
+def _control(recipe: Recipe, kind: str, format_1: bool) -> Recipe:
     """A control, less what only local learning reads."""
+    if kind == "backprop" and has_class_scores(recipe):
+        return as_control(recipe, kind)
     unused = ["loss", "peer", "optimiser", "lr", "weight_decay", "options"]
     if not recipe.uses_labels:  # Multi-pass reads the goodness
         unused.append("goodness")
@@ -77,7 +79,7 @@ def _control(recipe: Recipe, kind: str) -> Recipe:
         {key: value for key, value in (dict(layer) | layer.options).items() if key.split(".")[0] not in unused}
         for layer in recipe.layers
     ]
-    return as_control(recipe.changed({"layers": layers}, strict=False), kind)
+    return as_control(recipe.changed({"layers": layers}, strict=False), kind, format_1)
 
 
 def _label(variant: Mapping[str, Any], recipe: Recipe) -> str:
@@ -128,7 +130,9 @@ class _Plan:
         names: dict[Recipe, str] = {}
         runs: dict[Recipe, Run] = {}
         for label, recipe, run in variants:
-            recipes = {"trained": recipe} | {kind: _control(recipe, kind) for kind in self.controls}
+            recipes = {"trained": recipe} | {
+                kind: _control(recipe, kind, data_set.as_format_1) for kind in self.controls
+            }
             if run:  # Its layers stay as they are, so the seeds change only its probe
                 frozen = {"name": f"{recipe.name}-{weights_digest(run.model)}", "epochs": 0, "filters": "random"}
                 recipes["trained"] = recipe.unchecked(frozen)

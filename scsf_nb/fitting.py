@@ -95,7 +95,7 @@ def fit(
         recipe = start.model.recipe if start else "fast"
     recipe = get_recipe(as_recipe(recipe), settings, data_set.as_format_1)
     if control:
-        recipe = as_control(recipe, control)
+        recipe = as_control(recipe, control, data_set.as_format_1)
     runtime = Runtime.of(recipe, device)
     if not alone:
         runtime = across_ranks(runtime)

@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from scsf_nb.core.recipes import get_recipe
 from scsf_nb.core.records import linear_accuracy, multipass_accuracy
 from scsf_nb.studies.evidence import results
 from scsf_nb.studies.experiment import usual_data
+from scsf_nb.train.controls import as_control
 from scsf_nb.viz.plots import Plot
 
 ROOT = Path(__file__).parent.parent
@@ -126,3 +128,13 @@ def test_every_function_far_under_the_sum_of_squares_is_explained(monkeypatch):
                 name for name, key in keys.items() if key in gaps and gaps[key].values and gaps[key].mean < -10
             }
     assert collapsed and not {name for name in collapsed if f"`{name}`" not in prose}
+
+
+@pytest.mark.parametrize("name", ["paper-cifar10", "ff-conv"])
+def test_a_backprop_control_has_the_settings_that_won_its_search(name, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    search = results("backprop-rates", "cifar10", "cpu")
+    scores = search.by_key(linear_accuracy)
+    tried = [variant for variant in search.variants if variant.recipe.name == name]
+    best = max(tried, key=lambda variant: scores[variant.key].mean)
+    assert best.recipe.layers == as_control(get_recipe(name), "backprop").layers

@@ -1,5 +1,7 @@
 """Supervised convolutional Forward-Forward."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -53,7 +55,7 @@ def test_the_loss_and_its_gradient_match_a_slow_transcription(sides, region, ste
     goodness = torch.stack([(cell.pow(2).mean((1, 2)) + 1e-6).sqrt() for cell in cells], 1)
     goodness = network.objectives[0].goodness.scale * goodness
     expected = 0
-    for scores, label in zip(0.25 * (over_batch(goodness, 0) @ head.weight.T + head.bias), LABELS, strict=True):
+    for scores, label in zip(0.5 * (over_batch(goodness, 0) @ head.weight.T + head.bias), LABELS, strict=True):
         expected += (scores.exp().sum().log() - 0.9 * scores[label] - 0.1 * scores.mean()) / 5
     assert relative_gap(outcome.loss, expected) < 1e-9
     found, wanted = (torch.autograd.grad(loss, layer.weight)[0] for loss in (outcome.loss, expected))
@@ -132,3 +134,11 @@ def test_onnx_gives_its_scores(few, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     (found,) = session.run(["probabilities"], {"images": np.moveaxis(images, -1, 1).astype(np.float32) / 255})
     np.testing.assert_allclose(found, run.probabilities(images), atol=1e-3)
+
+
+def test_compare_makes_the_same_backprop_control_as_fit(few, tmp_path):
+    scsf_nb.compare(few, [{}], controls=["backprop"], seeds=1, out=tmp_path, **SHORT)
+    records = [json.loads(path.read_text()) for path in tmp_path.rglob("result.json")]
+    (compared,) = [record["recipe"] for record in records if record["role"] == "backprop"]
+    assert compared == scsf_nb.fit(few, **SHORT, control="backprop", split="validation").result["recipe"]
+    assert {(layer["loss"], layer["optimiser"]) for layer in compared["layers"]} == {("softmax", "muon")}

@@ -15,6 +15,7 @@ from helpers import weights
 
 import scsf_nb
 from scsf_nb import InputError
+from scsf_nb.run.storage import CONTROL
 
 STORED = Path(__file__).parent / "format_1"
 COMMON = {"width": 8, "size": 16, "epochs": 4, "batch_size": 6, "precision": "float32"}
@@ -62,3 +63,12 @@ def test_a_supervised_run_is_scored_only_where_its_training_images_are_known(tmp
         scsf_nb.reprobe(run, photos)
     with pytest.raises(InputError, match="cannot tell which images"):
         scsf_nb.write_report(run, photos, tmp_path / "report.html")
+
+
+def test_a_backprop_control_keeps_its_optimiser_only_beside_such_a_run(tmp_path):
+    folder = shutil.copytree(STORED / "photos-small" / "finished", tmp_path / "run")
+    options = {"control": "backprop", "device": "cpu", **COMMON, **RECIPES["small"]}
+    # A control in this subfolder takes its format from the run around it.
+    for out, expected in ((folder / CONTROL, ("adamw", "linear")), (None, ("muon", "triangle"))):
+        layers = scsf_nb.fit(STORED / "photos", "small", out=out, **options).model.recipe.layers
+        assert {(layer.optimiser, layer.lr_schedule) for layer in layers} == {expected}
