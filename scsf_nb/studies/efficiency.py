@@ -26,4 +26,5 @@ def forward_pass(recipe: Recipe, shape: Shape, runtime: Runtime, batch: int) -> 
 # %% ../../nbs/studies/11_efficiency.ipynb #a9f0e3d0
 def backprop_step(recipe: Recipe, shape: Shape, runtime: Runtime) -> Work:
     """One end-to-end step through all layers and a linear classifier."""
-    return training_step(as_control(recipe, "backprop"), shape, runtime)
+    optimisers = [layer.optimiser for layer in recipe.layers]  # The recipe's own, so that both hold as much state
+    return training_step(as_control(recipe, "backprop").changed({"optimiser": optimisers}), shape, runtime)
