@@ -131,7 +131,7 @@ def convolutional(data: str) -> list[Variant]:
 def _at_rates(base: Variant, optimiser: str, rates: list[float]) -> list[Variant]:
     held_out = {"optimiser": optimiser, "split": "validation"}
     return [
-        base.changed(f"{optimiser}-{rate}", f"{base.label}, {optimiser} at {rate}", lr=rate, **held_out)
+        base.changed(f"{optimiser}-{rate}", f"{base.label}, {optimiser} at {1000 * rate:g}e-3", lr=rate, **held_out)
         for rate in rates
     ]
 
