@@ -22,7 +22,7 @@ EVIDENCE = ROOT / "nbs/results/99_evidence.ipynb"
 PAGES = [ROOT / "nbs/index.ipynb", ROOT / "nbs/guides/10_ingredients.ipynb", *sorted(ROOT.glob("nbs/results/*.ipynb"))]
 UNITS = r"%|×(?!\d)| ?(?:m?s|seconds?|min|minutes?|h|hours?|points?|times|k?Wh|[MGT]FLOP)\b| [MG]B\b"
 FIGURE = re.compile(rf"(?<![\w.])(?:\d+\.\d+(?!\w|\.\d)|\d[\d,.]*(?:{UNITS}))")
-NOT_OURS = re.compile(r'`[^`]+`|<span class="given">.*?</span>|(?:Python |arXiv:)[\d.]+')
+NOT_OURS = re.compile(r'`[^`]+`|<span class="given">.*?</span>|(?:Python |arXiv:)[\d.]+|\]\([^)]+\.json\)')
 CITED = re.compile(rf"\[[^\]]*\]\([\w./]*{EVIDENCE.name}#([^)]+)\)")
 
 
