@@ -10,6 +10,7 @@ import math
 from typing import Any, Literal, TypeAlias
 
 from ..core.settings import Recipe
+from ..train.controls import has_class_scores
 from ..train.features import view_count
 
 Budget: TypeAlias = Literal["smoke", "cpu", "full"]
@@ -33,7 +34,7 @@ def _smoke(recipe: Recipe) -> dict[str, Any]:
 
 def _small_copy(recipe: Recipe) -> dict[str, Any]:
     narrowing = max(max(layer.width for layer in recipe.layers) / 768, 4)
-    shortening = 6 if _is_supervised_dense(recipe) or recipe.probe == "vote" else 2
+    shortening = 6 if _is_supervised_dense(recipe) or has_class_scores(recipe) else 2
     changes: dict[str, Any] = {"probe_epochs": min(recipe.options.get("probe.epochs", 50), 50)}
     if recipe.size and recipe.size > 32:
         changes["size"] = recipe.size // 2
