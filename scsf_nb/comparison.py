@@ -35,7 +35,7 @@ from .run.storage import differences, readable_runs
 from .runtime.device import Runtime
 from .runtime.ranks import join
 from .sweeps import Failure, Sweep, Trial
-from .train.controls import as_control, has_class_scores
+from .train.controls import shared_control
 from .viz.comparisons import Comparison, Row, claim_files
 
 # %% ../nbs/api/03_comparison.ipynb #76fecc41
@@ -68,20 +68,6 @@ def _folder(root: Path, job: Job, held: _Held) -> Path:
     return root / key
 
 # %% ../nbs/api/03_comparison.ipynb #d7fe4083
-def _control(recipe: Recipe, kind: str, format_1: bool) -> Recipe:
-    """A control, less what only local learning reads."""
-    if kind == "backprop" and has_class_scores(recipe):
-        return as_control(recipe, kind)
-    unused = ["loss", "peer", "optimiser", "lr", "weight_decay", "options"]
-    if not recipe.uses_labels:  # Multi-pass reads the goodness
-        unused.append("goodness")
-    layers = [
-        {key: value for key, value in (dict(layer) | layer.options).items() if key.split(".")[0] not in unused}
-        for layer in recipe.layers
-    ]
-    return as_control(recipe.changed({"layers": layers}, strict=False), kind, format_1)
-
-
 def _label(variant: Mapping[str, Any], recipe: Recipe) -> str:
     shown = {key: recipe.name if key in ("recipe", "run") else value for key, value in variant.items()}
     return str(variant.get("name") or ", ".join(f"{key}={value}" for key, value in shown.items()) or recipe.name)
@@ -131,7 +117,7 @@ class _Plan:
         runs: dict[Recipe, Run] = {}
         for label, recipe, run in variants:
             recipes = {"trained": recipe} | {
-                kind: _control(recipe, kind, data_set.as_format_1) for kind in self.controls
+                kind: shared_control(recipe, kind, data_set.as_format_1) for kind in self.controls
             }
             if run:  # Its layers stay as they are, so the seeds change only its probe
                 frozen = {"name": f"{recipe.name}-{weights_digest(run.model)}", "epochs": 0, "filters": "random"}
