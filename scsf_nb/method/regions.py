@@ -33,10 +33,9 @@ def region_sides(shape: Shape, grid: int) -> list[tuple[int, int]]:
 def by_region(goodness: Goodness, z: Tensor, grid: int) -> tuple[Tensor, Tensor]:
     """A response's goodness, as images × (regions × channels), and the activity that it was taken from."""
     (height, down), (width, across) = region_sides(tuple(z.shape[1:]), grid)
-    if goodness.function is rms and not (z.requires_grad and (height, width) != (down, across)):
-        roots = (
-            _Roots.apply(z, (height, width)) if z.requires_grad else _roots(z.relu(), (height, width), (down, across))
-        )
+    if goodness.function is rms:
+        sides, steps = (height, width), (down, across)
+        roots = _Roots.apply(z, sides) if z.requires_grad and sides == steps else _roots(z.relu(), sides, steps)
         return torch.addcmul(goodness.offset, goodness.scale, roots.movedim(1, -1).flatten(1)), z.new_empty(0)
     rows = z.movedim(1, -1).unfold(1, height, down).unfold(2, width, across).reshape(-1, height * width)
     activity = goodness.activity(rows)
